@@ -1,0 +1,145 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::Failure;
+use crate::config::{Config, ListenAddress};
+use crate::control::ServiceCommand;
+use crate::endpoint::Endpoint;
+
+const EXAMPLES: &str = "\
+Examples:
+  redflect run                                  reflect redis://localhost on http://127.0.0.1:8080
+  redflect run --redis redis://db --filter 'user:*'
+  redflect watch 'redis/user/**'                print those topics, and then their changes
+  redflect check redflect.yaml --connect        find what a config or a server lacks
+
+Exit status: 0 success, 1 failure or differences found, 2 bad arguments or config.";
+
+/// Keeps pub/sub topics equal to a Redis keyspace.
+#[derive(Parser)]
+#[command(name = "redflect", version, after_help = EXAMPLES)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// How to write the log, which goes to stderr. RUST_LOG sets its level
+    #[arg(long, global = true, env = "REDFLECT_LOG_FORMAT", default_value = "text", display_order = 100)]
+    pub(super) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run the gateway
+    Run(Run),
+    /// Validate a config, and optionally try its servers
+    Check(Check),
+    /// Print a running gateway's messages as JSON lines
+    Watch(Watch),
+    /// Compare Redis with each publisher's topics
+    Verify(Verify),
+    /// Show the state of a running gateway's services
+    Status(Status),
+    /// Pause, resume or resync a service of a running gateway
+    Service(Service),
+}
+
+/// A config file, or the flags that stand for one.
+#[derive(Args)]
+pub(super) struct Source {
+    /// A .yaml, .json or .toml file. Without one, a single service reflects --redis into the hub
+    #[arg(env = "REDFLECT_CONFIG")]
+    pub(super) config: Option<PathBuf>,
+    /// The Redis to reflect when there is no config [default: redis://localhost]
+    #[arg(long, value_name = "URI", env = "REDFLECT_REDIS", hide_env_values = true)]
+    redis: Option<String>,
+    /// The keys to reflect when there is no config, as for SCAN MATCH. May repeat [default: *]
+    #[arg(long, value_name = "GLOB", env = "REDFLECT_FILTER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    filter: Vec<String>,
+}
+
+impl Source {
+    pub(super) fn load(&self) -> Result<Config, Failure> {
+        match &self.config {
+            Some(_) if self.redis.is_some() || !self.filter.is_empty() => Err(Failure::BadInput(
+                "--redis and --filter are for running without a config; set redisURI and keyFilter in the file".into(),
+            )),
+            Some(path) => Ok(Config::from_file(path)?),
+            None => {
+                let uri = self.redis.as_deref().unwrap_or("redis://localhost");
+                // Checked here rather than by clap, whose errors quote the value and so the password.
+                Endpoint::parse(uri).map_err(|why| Failure::BadInput(format!("--redis: {why}")))?;
+                Ok(Config::single_service(uri, &self.filter)?)
+            }
+        }
+    }
+}
+
+/// Where a running gateway is.
+#[derive(Args)]
+pub(super) struct Target {
+    /// The gateway's address [default: http://127.0.0.1:8080]
+    #[arg(long, env = "REDFLECT_URL", hide_env_values = true)]
+    pub(super) url: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Run {
+    #[command(flatten)]
+    pub(super) source: Source,
+    /// Where to serve HTTP, in place of the config's http.listen [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR", env = "REDFLECT_LISTEN")]
+    pub(super) listen: Option<ListenAddress>,
+}
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// A .yaml, .json or .toml file
+    pub(super) config: PathBuf,
+    /// Also try each server, and name what it lacks. Changes nothing on them
+    #[arg(long)]
+    pub(super) connect: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Watch {
+    /// Which topics, such as 'redis/**' or 'redis/user/*'
+    #[arg(required = true, value_name = "SELECTOR")]
+    pub(super) selectors: Vec<String>,
+    #[command(flatten)]
+    pub(super) target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Verify {
+    #[command(flatten)]
+    pub(super) source: Source,
+    #[command(flatten)]
+    pub(super) target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Status {
+    /// Print the answer of /v1/admin/status as it is
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Service {
+    pub(super) command: ServiceCommand,
+    /// The service's name
+    #[arg(default_value = "default")]
+    pub(super) name: String,
+    #[command(flatten)]
+    pub(super) target: Target,
+}

@@ -1,0 +1,33 @@
+//! `redflect check`.
+
+use super::arguments::Check;
+use super::{Failure, print};
+use crate::config::Config;
+use crate::control::Diagnosis;
+use crate::gateway::GatewayBuilder;
+
+pub(super) async fn check(arguments: Check, builder: &GatewayBuilder) -> Result<(), Failure> {
+    let config = Config::from_file(&arguments.config)?;
+    builder.build(config.clone())?;
+    for warning in &config.warnings {
+        print(format_args!("warning: {warning}"))?;
+    }
+    for service in &config.services {
+        print(format_args!("{}: {}", service.name, service.summary()))?;
+    }
+    print("The config is valid.")?;
+    if !arguments.connect {
+        return Ok(());
+    }
+
+    let mut failures = 0;
+    for (service, diagnosis) in builder.diagnose(&config).await? {
+        failures += usize::from(matches!(diagnosis, Diagnosis::Failure(_)));
+        match diagnosis {
+            Diagnosis::Fine(text) => print(format_args!("ok       {service}: {text}"))?,
+            Diagnosis::Warning(text) => print(format_args!("warning  {service}: {text}"))?,
+            Diagnosis::Failure(text) => print(format_args!("FAILED   {service}: {text}"))?,
+        }
+    }
+    if failures > 0 { Err(Failure::Failed(format!("{failures} of the checks failed"))) } else { Ok(()) }
+}

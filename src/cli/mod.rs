@@ -1,0 +1,84 @@
+//! The command line.
+
+mod arguments;
+mod check;
+mod process;
+mod remote;
+mod run;
+mod status;
+mod verify;
+mod watch;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command};
+use crate::config::ConfigError;
+use crate::gateway::GatewayBuilder;
+
+/// Runs redflect's whole command line with the given builder, so that a program with its own
+/// publishers has `run`, `check`, `verify` and the rest.
+///
+/// This takes over the process: it starts a Tokio runtime, handles signals, and installs a `tracing`
+/// subscriber and a `metrics` recorder unless the program has its own.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     redflect::run_cli(redflect::Gateway::builder())
+/// }
+/// ```
+pub fn run_cli(builder: GatewayBuilder) -> ExitCode {
+    let arguments = Arguments::parse();
+    process::install_logging(arguments.log_format, matches!(arguments.command, Command::Run(_)));
+    let result = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(arguments.command, builder));
+        // A publisher that is stuck in a blocking call must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    let (status, message) = match result {
+        Ok(()) | Err(Failure::OutputClosed) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(message)) => (1, message),
+        Err(Failure::BadInput(message)) => (2, message),
+    };
+    let _ = writeln!(io::stderr(), "error: {message}");
+    ExitCode::from(status)
+}
+
+async fn dispatch(command: Command, builder: GatewayBuilder) -> Result<(), Failure> {
+    match command {
+        Command::Run(arguments) => run::run(arguments, builder).await,
+        Command::Check(arguments) => check::check(arguments, &builder).await,
+        Command::Watch(arguments) => watch::watch(arguments).await,
+        Command::Verify(arguments) => verify::verify(arguments, &builder).await,
+        Command::Status(arguments) => status::status(arguments).await,
+        Command::Service(arguments) => status::command_service(arguments).await,
+    }
+}
+
+enum Failure {
+    Failed(String),
+    BadInput(String),
+    /// Whoever read our output has had enough, as `head` does.
+    OutputClosed,
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::BadInput(error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe { Self::OutputClosed } else { Self::Failed(error.to_string()) }
+    }
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when the output is closed.
+fn print(line: impl Display) -> Result<(), Failure> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}

@@ -1,0 +1,55 @@
+//! What belongs to the whole process: the log, the metrics recorder and signals.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::arguments::LogFormat;
+use crate::gateway::GatewayBuilder;
+use crate::telemetry::BUCKETS;
+
+/// The recorder keeps every histogram sample until its next upkeep.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Commands other than `run` report through their output, so by default they log nothing.
+pub(super) fn install_logging(format: LogFormat, running: bool) {
+    let default = if running { "warn,redflect=info" } else { "off" };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    // This fails only if the program has installed a subscriber, which then stays.
+    let _ = match format {
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).try_init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_current_span(false).try_init(),
+    };
+}
+
+pub(super) fn install_metrics(builder: GatewayBuilder) -> GatewayBuilder {
+    if builder.has_metrics() {
+        return builder;
+    }
+    let Ok(handle) = PrometheusBuilder::new().set_buckets(BUCKETS).and_then(PrometheusBuilder::install_recorder) else {
+        return builder;
+    };
+    let upkeep = handle.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            upkeep.run_upkeep();
+        }
+    });
+    builder.metrics(move || handle.render())
+}
+
+/// Resolves at the next SIGTERM or SIGINT, which are caught from this call on.
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,78 @@
+//! A running gateway, as the other commands reach it over HTTP.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::{Stream, TryStreamExt};
+use reqwest::{Client, Method, Response, StatusCode, Url};
+use serde_json::Value;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::Failure;
+use super::arguments::Target;
+use crate::telemetry::with_causes;
+use crate::tls::{TlsFiles, Verify};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Several heartbeats long.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The largest `maxValueBytes`, with every byte escaped.
+const MAX_LINE_BYTES: usize = 3 << 30;
+
+#[derive(Clone)]
+pub(super) struct Remote {
+    client: Client,
+    base: Url,
+}
+
+impl Remote {
+    pub(super) fn new(target: &Target) -> Result<Self, Failure> {
+        let url = target.url.as_deref().unwrap_or("http://127.0.0.1:8080");
+        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| Failure::BadInput("--url must look like http://127.0.0.1:8080".into()))?;
+        let tls = TlsFiles::default().client_config(Verify::NAME).map_err(Failure::Failed)?;
+        let client = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT);
+        Ok(Self { client: client.no_proxy().build().map_err(|error| Failure::Failed(with_causes(&error)))?, base })
+    }
+
+    /// Sends a request, and turns an error answer into its message.
+    pub(super) async fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Response, Failure> {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        let origin = self.base.origin().ascii_serialization();
+        let response = self.client.request(method, url).query(query).send().await.map_err(|error| {
+            let cause = with_causes(&error.without_url());
+            Failure::Failed(format!("cannot reach a gateway at {origin} ({cause}); start one, or name it with --url"))
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        let message =
+            body["error"]["message"].as_str().map_or_else(|| format!("{origin} answered {status}"), str::to_owned);
+        Err(if status == StatusCode::BAD_REQUEST { Failure::BadInput(message) } else { Failure::Failed(message) })
+    }
+
+    pub(super) async fn json(&self, method: Method, path: &[&str]) -> Result<Value, Failure> {
+        let answer = self.request(method, path, &[]).await?.json().await;
+        answer.map_err(|_| Failure::Failed("what answers at that address is not a gateway".into()))
+    }
+}
+
+pub(super) fn lines(response: Response) -> impl Stream<Item = Result<String, Failure>> {
+    let bytes = response.bytes_stream().map_err(|error| io::Error::other(with_causes(&error.without_url())));
+    let lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    lines.map_err(|error| Failure::Failed(format!("the connection to the gateway failed: {error}")))
+}

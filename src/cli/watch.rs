@@ -1,0 +1,26 @@
+//! `redflect watch`.
+
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+use reqwest::Method;
+
+use super::arguments::Watch;
+use super::remote::{Remote, lines};
+use super::{Failure, print, process};
+
+pub(super) async fn watch(arguments: Watch) -> Result<(), Failure> {
+    let remote = Remote::new(&arguments.target)?;
+    let query: Vec<_> = arguments.selectors.iter().map(|selector| ("select", selector.as_str())).collect();
+    let follow = async {
+        let mut lines = pin!(lines(remote.request(Method::GET, &["v1", "events"], &query).await?));
+        while let Some(line) = lines.try_next().await? {
+            line.strip_prefix("data: ").map_or(Ok(()), print)?;
+        }
+        Err(Failure::Failed("the gateway closed the connection".into()))
+    };
+    tokio::select! {
+        () = process::stop_signal()? => Ok(()),
+        ended = follow => ended,
+    }
+}

@@ -1,0 +1,146 @@
+//! The list of services, their shared settings, and what they may not have in common.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{ConfigError, Name, Node, Parsed, Publishers, ReflectorConfig, suggest};
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) name: String,
+    pub(crate) kind: ServiceKind,
+    /// The service's `config`, for errors that are found later.
+    pub(crate) node: Node,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum ServiceKind {
+    Reflector(Box<ReflectorConfig>),
+}
+
+impl Service {
+    /// One line on what the service does, with nothing secret in it.
+    pub(crate) fn summary(&self) -> String {
+        match &self.kind {
+            ServiceKind::Reflector(config) => {
+                let patterns: Vec<_> =
+                    config.filter.include.iter().map(|pattern| format!("{:?}", pattern.as_str())).collect();
+                let (prefix, publishers) = (&config.origin.prefix, config.publishers.join(", "));
+                format!("keys {} of {} -> {prefix}** on {publishers}", patterns.join(", "), config.endpoint)
+            }
+        }
+    }
+
+    pub(crate) fn reflector(&self) -> Option<&ReflectorConfig> {
+        match &self.kind {
+            ServiceKind::Reflector(config) => Some(config),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+enum ServiceType {
+    #[serde(alias = "RedisToDiffusion")]
+    RedisToTopics,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    service_name: Parsed<Name>,
+    service_type: ServiceType,
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    #[serde(rename = "config")]
+    _config: Option<IgnoredAny>,
+}
+
+pub(super) fn read_services(
+    nodes: &[Node],
+    shared: &Node,
+    publishers: &Publishers,
+) -> Result<Vec<Service>, ConfigError> {
+    let shared = read_shared(shared)?;
+    let mut services: Vec<Service> = Vec::new();
+    for node in nodes {
+        let service = read_service(node, &shared)?;
+        if services.iter().any(|earlier| earlier.name == service.name) {
+            return Err(node.section("serviceName").error("another service has this name; choose a different one"));
+        }
+        if let Some(reflector) = service.reflector() {
+            check_publishers(reflector, &service.node.section("publishers"), publishers)?;
+            let prefix = service.node.section("application").section("topicPathPrefix");
+            for earlier in services.iter().filter_map(Service::reflector) {
+                check_apart(reflector, earlier).map_err(|why| prefix.error(why))?;
+            }
+        }
+        services.push(service);
+    }
+    Ok(services)
+}
+
+fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, ConfigError> {
+    let header: Header = node.read()?;
+    let name = header.service_name.0.0;
+    let config = node.section("config");
+    let mut application = config.section("application");
+    let reference = config.section("sharedConfigName");
+    if let Some(wanted) = reference.read::<Option<String>>()? {
+        let (_, defaults) = shared.iter().find(|(name, _)| *name == wanted).ok_or_else(|| {
+            let hint = suggest(&wanted, shared.iter().map(|(name, _)| name.as_str()));
+            reference.error(format!("no entry of sharedConfigs is called {wanted:?}; {hint}"))
+        })?;
+        application = application.merged_over(defaults)?;
+    }
+    let kind = match header.service_type {
+        ServiceType::RedisToTopics => {
+            ServiceKind::Reflector(Box::new(ReflectorConfig::read(&name, &config, &application)?))
+        }
+    };
+    Ok(Service { name, kind, node: config })
+}
+
+/// Each shared config's name, and its `application` settings.
+fn read_shared(list: &Node) -> Result<Vec<(String, Node)>, ConfigError> {
+    let mut shared: Vec<(String, Node)> = Vec::new();
+    for node in list.items()? {
+        node.allow_only(&["sharedConfigName", "sharedConfigType", "description", "config"])?;
+        let name: String = node.section("sharedConfigName").read()?;
+        if shared.iter().any(|(earlier, _)| *earlier == name) {
+            return Err(node.section("sharedConfigName").error("another entry has this name; choose a different one"));
+        }
+        let config = node.section("config");
+        config.allow_only(&["application"])?;
+        shared.push((name, config.section("application")));
+    }
+    Ok(shared)
+}
+
+fn check_publishers(service: &ReflectorConfig, node: &Node, publishers: &Publishers) -> Result<(), ConfigError> {
+    for (index, name) in service.publishers.iter().enumerate() {
+        publishers.require(name, node)?;
+        let destination = publishers.destination(name);
+        if let Some(other) =
+            service.publishers[..index].iter().find(|other| publishers.destination(other) == destination)
+        {
+            return Err(node.error(format!(
+                "`{other}` and `{name}` both publish to `{destination}`, and each would remove the other's topics as \
+                 orphans; keep one"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Two services must never write the same topic.
+fn check_apart(service: &ReflectorConfig, other: &ReflectorConfig) -> Result<(), String> {
+    let (ours, theirs) = (&service.origin, &other.origin);
+    let nested = ours.prefix.starts_with(&theirs.prefix) || theirs.prefix.starts_with(&ours.prefix);
+    match service.publishers.iter().find(|name| other.publishers.contains(name)) {
+        Some(publisher) if nested && ours.partition.overlaps(&theirs.partition.slots()) => Err(format!(
+            "{:?} overlaps {:?}, which service `{}` publishes to `{publisher}`; give each service a prefix of its own",
+            ours.prefix, theirs.prefix, theirs.service
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,133 @@
+use super::*;
+
+fn parse(text: &str, format: Format) -> Result<Config, String> {
+    Config::parse_with(text, format, &|name| (name == "SIZE").then(|| "64".into())).map_err(|error| error.to_string())
+}
+
+fn service(application: &str) -> String {
+    format!(
+        "services:\n- {{ serviceName: a, serviceType: RedisToTopics, config: {{ application: {{ {application} }} }} }}"
+    )
+}
+
+fn first(config: &Config) -> &ReflectorConfig {
+    config.services[0].reflector().unwrap()
+}
+
+#[test]
+fn the_three_formats_agree_however_they_are_saved() {
+    let json = r#"{"services": [{"serviceName": "a", "serviceType": "RedisToTopics",
+        "config": {"application": {"keyFilter": ["x:*"], "batchSize": 64}}}]}"#;
+    let toml = "[[services]]\nserviceName = 'a'\nserviceType = 'RedisToTopics'\n\
+                [services.config.application]\nkeyFilter = 'x:*'\nbatchSize = '${SIZE}'\n";
+    let yaml = service("keyFilter: 'x:*', batchSize: $SIZE");
+    let expected = parse(json, Format::Json).unwrap();
+    assert_eq!(first(&expected).batch_size, 64);
+    for (text, format) in [(json, Format::Json), (toml, Format::Toml), (&yaml, Format::Yaml)] {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        assert_eq!(first(&parse(&windows, format).unwrap()), first(&expected), "{format:?}");
+    }
+}
+
+#[test]
+fn an_error_names_the_place_and_the_fix() {
+    for (application, expected) in [
+        ("keyfilter: x", "application.keyfilter: unknown key; did you mean `keyFilter`?"),
+        ("redisUrl: x", "application.redisUrl: unknown key; did you mean `redisURI`?"),
+        ("batchSize: 0", "application.batchSize: 0 is out of range; use a number from 1 to 65536"),
+        ("batchSize: lots", "application.batchSize: expected a whole number from 1 to 65536, found text"),
+        ("batchSize: '${NOPE}'", "application.batchSize: the environment variable NOPE is not set"),
+        ("changeSource: poling", "application.changeSource: unknown value \"poling\"; did you mean `polling`?"),
+        ("partition: 2/2", "application.partition: \"2/2\" is not a partition"),
+        ("keyFilter: []", "application.keyFilter: an empty pattern or list matches nothing"),
+        ("rules: [{ first: 1 }]", "application.rules[0]: `keys` is missing"),
+        ("rules: [{ keys: a, first: 1, last: 1 }]", "application.rules[0]: a rule has `first` or `last`"),
+        ("rules: [{ keys: a, fields: ~ }]", "application.rules[0].fields: name at least one field"),
+        ("tls: { caFile: x }", "application.tls: TLS needs a URI that starts with rediss"),
+        ("redisURI: 'rediss://h', tls: { caFile: /no/ca }", "application.tls: cannot read /no/ca"),
+    ] {
+        let error = parse(&service(application), Format::Yaml).unwrap_err();
+        assert!(error.starts_with(&format!("services[0].config.{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn no_error_repeats_a_secret() {
+    for (text, format) in [
+        (service("password:7355608"), Format::Yaml),
+        (service("password: 7355608"), Format::Yaml),
+        (service("password: 735560873556087355608"), Format::Yaml),
+        (service("password: [a7355608]"), Format::Yaml),
+        (service("password: !a7355608 "), Format::Yaml),
+        (service("redisURI: 'redis://:7355608@h', password: x7355608"), Format::Yaml),
+        (service("batchSize: 'redis://:7355608@h'"), Format::Yaml),
+        ("password = \"7355608".into(), Format::Toml),
+        (r#"{"password": "7355608" x}"#.into(), Format::Json),
+    ] {
+        let error = parse(&text, format).unwrap_err();
+        assert!(!error.contains("7355608"), "{error}");
+    }
+}
+
+#[test]
+fn a_key_set_twice_is_refused() {
+    assert!(
+        parse(&service("batchSize: 1, batchSize: 2"), Format::Yaml).unwrap_err().contains("batchSize is set twice")
+    );
+    assert!(parse(r#"{"http": {}, "http": {}}"#, Format::Json).unwrap_err().contains("http is set twice"));
+}
+
+#[test]
+fn files_that_expand_or_nest_without_end_are_refused() {
+    let mut bomb = format!("a0: &a0 [{}]\n", "x".repeat(10_000));
+    for level in 1..10 {
+        bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));
+    }
+    assert!(parse(&bomb, Format::Yaml).is_err_and(|error| error.contains("expands") || error.contains("repetition")));
+    assert!(parse(&"[".repeat(100), Format::Json).unwrap_err().contains("nest more than 32"));
+    assert!(parse(&" ".repeat(2 << 20), Format::Toml).unwrap_err().contains("at most 1 MiB"));
+}
+
+#[test]
+fn a_diffusion_adapters_file_works_with_warnings() {
+    let text = "
+id: adapter
+diffusion: { password: $UNSET }
+sharedConfigs:
+- { sharedConfigName: main, sharedConfigType: Redis, config: { application: { batchSize: 7, keyDelimiter: '.' } } }
+services:
+- serviceName: a
+  serviceType: RedisToDiffusion
+  config:
+    sharedConfigName: main
+    framework: { topicProperties: { topicType: JSON, dontRetainValue: true, persistencePolicy: FULL } }
+    application: { <<: { keyDelimiter: '|' } }
+";
+    let config = parse(text, Format::Yaml).unwrap();
+    assert_eq!(config.warnings.len(), 3, "{:?}", config.warnings);
+    assert_eq!((first(&config).batch_size, first(&config).delimiter.as_str()), (7, "|"));
+    assert!(first(&config).origin.properties.has(crate::Property::DoNotRetainValue));
+}
+
+#[test]
+fn services_share_a_prefix_only_across_partitions() {
+    let pair = |first: &str, second: &str| {
+        let second = service(second).replace("services:", "").replace("serviceName: a", "serviceName: b");
+        parse(&(service(first) + &second), Format::Yaml).map(drop)
+    };
+    assert!(pair("", "topicPathPrefix: redis/b").unwrap_err().contains("overlaps \"redis/\""));
+    assert!(pair("partition: 0/2", "partition: 1/3").is_err());
+    assert_eq!(pair("", "topicPathPrefix: redis2"), Ok(()));
+    assert_eq!(pair("partition: 0/2", "partition: 1/2"), Ok(()));
+}
+
+#[test]
+fn publishers_must_exist_and_end_somewhere() {
+    let error = |publishers: &str, used: &str| {
+        let service = format!("{{ serviceName: a, serviceType: RedisToTopics, config: {{ publishers: {used} }} }}");
+        parse(&format!("{{ publishers: {{ {publishers} }}, services: [{service}] }}"), Format::Yaml).unwrap_err()
+    };
+    assert!(error("", "[hob]").contains("no publisher is called \"hob\""));
+    assert!(error("a: { type: t, wraps: b }, b: { type: t, wraps: a }", "[a]").contains("in a circle"));
+    assert!(error("a: { type: t, wraps: hub }", "[a, hub]").contains("both publish to `hub`"));
+}

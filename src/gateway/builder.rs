@@ -1,0 +1,171 @@
+//! Turns a config into services, with the publisher types that the program has registered.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::Gateway;
+use crate::config::{Config, ConfigError, PublisherEntry, ReflectorConfig, Service, ServiceKind, suggest};
+use crate::control::{ServiceControl, Services};
+use crate::http::RenderMetrics;
+use crate::hub::{Hub, HubPublisher};
+use crate::properties::{Origin, Property};
+use crate::publisher::{Publisher, PublisherContext};
+use crate::publishers;
+use crate::reflector::Reflector;
+
+type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, ConfigError> + Send + Sync>;
+
+/// The parts of a gateway that are code rather than config.
+#[derive(Clone)]
+pub struct GatewayBuilder {
+    factories: BTreeMap<String, Factory>,
+    metrics: Option<RenderMetrics>,
+}
+
+impl GatewayBuilder {
+    pub(super) fn new() -> Self {
+        let factories =
+            publishers::BUILT_IN.iter().map(|(kind, build)| ((*kind).to_owned(), Arc::new(*build) as Factory));
+        Self { factories: factories.collect(), metrics: None }
+    }
+
+    /// Registers a publisher type, which a config's `publishers` can then name as `type`.
+    ///
+    /// `factory` is called once for each service that uses such an entry, and by `redflect check`. It
+    /// must do no I/O; connect in [`Publisher::connect`].
+    #[must_use]
+    pub fn publisher<P: Publisher>(
+        mut self,
+        kind: &str,
+        factory: impl Fn(&PublisherContext) -> Result<P, ConfigError> + Send + Sync + 'static,
+    ) -> Self {
+        let build = move |context: &PublisherContext| {
+            context.entry.allow_only(&["type", "wraps", "config"])?;
+            Ok(Arc::new(factory(context)?) as Arc<dyn Publisher>)
+        };
+        self.factories.insert(kind.to_owned(), Arc::new(build));
+        self
+    }
+
+    /// Serves the text that `render` returns at `/metrics`.
+    ///
+    /// The gateway reports through the `metrics` crate, whose recorder must be installed before
+    /// [`build`](Self::build). [`run_cli`](crate::run_cli) does both.
+    #[must_use]
+    pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.metrics = Some(Arc::new(render));
+        self
+    }
+
+    pub(crate) fn has_metrics(&self) -> bool {
+        self.metrics.is_some()
+    }
+
+    /// Checks what the config leaves to code, and builds the services. Connects to nothing.
+    pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
+        let hub = Arc::new(Hub::default());
+        let services = self.build_services(&config, &hub).map_err(|error| error.in_file(config.file.as_deref()))?;
+        Ok(Gateway { config, hub, services, metrics: self.metrics.clone() })
+    }
+
+    fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
+        check_listener(config.http.listen.0.0).map_err(|why| ConfigError::new(why).at("http.listen"))?;
+        // An entry that no service uses yet is checked too.
+        for entry in config.publishers.iter() {
+            let origin = Origin::default();
+            self.build_publisher(config, &entry.name, &origin, &mut |_| {
+                Arc::new(HubPublisher::new(hub.clone(), origin.service.clone()))
+            })?;
+        }
+        config
+            .services
+            .iter()
+            .map(|service| Ok((service.name.clone(), self.build_service(config, service, hub)?)))
+            .collect()
+    }
+
+    fn build_service(
+        &self,
+        config: &Config,
+        service: &Service,
+        hub: &Arc<Hub>,
+    ) -> Result<Arc<dyn ServiceControl>, ConfigError> {
+        match &service.kind {
+            ServiceKind::Reflector(reflector) => {
+                let publishers = self.publishers_of(config, service, reflector, hub)?;
+                Ok(Arc::new(Reflector::new((**reflector).clone(), publishers)))
+            }
+        }
+    }
+
+    pub(super) fn publishers_of(
+        &self,
+        config: &Config,
+        service: &Service,
+        reflector: &ReflectorConfig,
+        hub: &Arc<Hub>,
+    ) -> Result<Vec<Arc<dyn Publisher>>, ConfigError> {
+        let origin = &reflector.origin;
+        let build = |name: &String| {
+            let hub_end = Arc::new(HubPublisher::new(hub.clone(), origin.service.clone()));
+            let publisher =
+                self.build_publisher(config, name, origin, &mut |end| end.unwrap_or_else(|| hub_end.clone()))?;
+            match Property::ALL
+                .into_iter()
+                .find(|&property| origin.properties.has(property) && !publisher.honours(property))
+            {
+                None => Ok(publisher),
+                Some(property) => Err(service.node.section("framework").section("topicProperties").error(format!(
+                    "publisher `{name}` cannot honour {}; switch that off, or give the publisher a service of its own",
+                    property.name()
+                ))),
+            }
+        };
+        reflector.publishers.iter().map(build).collect()
+    }
+
+    /// Builds the publisher `name` and those that it wraps. `end` is given the innermost, or `None`
+    /// where that is the hub, and returns what is to stand in its place.
+    pub(super) fn build_publisher(
+        &self,
+        config: &Config,
+        name: &str,
+        origin: &Origin,
+        end: &mut dyn FnMut(Option<Arc<dyn Publisher>>) -> Arc<dyn Publisher>,
+    ) -> Result<Arc<dyn Publisher>, ConfigError> {
+        let Some(entry) = config.publishers.chain(name).next() else { return Ok(end(None)) };
+        let wrapped = entry.wraps.as_ref().map(|inner| self.build_publisher(config, inner, origin, end)).transpose()?;
+        let context = PublisherContext { entry: entry.node.clone(), origin: origin.clone(), wrapped };
+        let publisher = self.factory(entry)?(&context)?;
+        match (&entry.wraps, publisher.wrapped()) {
+            (None, _) => Ok(end(Some(publisher))),
+            (Some(_), Some(_)) => Ok(publisher),
+            (Some(_), None) => Err(entry.node.section("wraps").error(format!(
+                "a publisher of type `{}` wraps no other: its `wrapped` method returns nothing",
+                entry.kind
+            ))),
+        }
+    }
+
+    fn factory(&self, entry: &PublisherEntry) -> Result<&Factory, ConfigError> {
+        self.factories.get(&entry.kind).ok_or_else(|| {
+            let hint = suggest(&entry.kind, self.factories.keys().map(String::as_str));
+            entry.node.section("type").error(format!("unknown publisher type {:?}; {hint}", entry.kind))
+        })
+    }
+}
+
+pub(super) fn check_listener(address: SocketAddr) -> Result<(), String> {
+    if address.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    Err(format!("{address} is not a loopback address, and the gateway has no authentication; listen on 127.0.0.1"))
+}
+
+impl fmt::Debug for GatewayBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GatewayBuilder").field("publishers", &self.factories.keys()).finish_non_exhaustive()
+    }
+}

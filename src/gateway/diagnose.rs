@@ -1,0 +1,37 @@
+//! `redflect check --connect`: tries every server that a config names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::GatewayBuilder;
+use crate::config::{Config, ConfigError, HUB, ServiceKind};
+use crate::control::Diagnosis;
+use crate::reflector::{self, guarded};
+
+const PUBLISHER_TIMEOUT: Duration = Duration::from_secs(15);
+
+impl GatewayBuilder {
+    /// What was found, for each service by name.
+    pub(crate) async fn diagnose(&self, config: &Config) -> Result<Vec<(String, Diagnosis)>, ConfigError> {
+        let mut all = Vec::new();
+        for service in &config.services {
+            let found = match &service.kind {
+                ServiceKind::Reflector(reflector) => {
+                    let mut found = reflector::diagnose(reflector).await;
+                    let publishers = self.publishers_of(config, service, reflector, &Arc::default())?;
+                    for (name, publisher) in
+                        reflector.publishers.iter().zip(publishers).filter(|(name, _)| *name != HUB)
+                    {
+                        found.push(match guarded(PUBLISHER_TIMEOUT, publisher.probe()).await {
+                            Ok(()) => Diagnosis::Fine(format!("publisher {name} is reachable")),
+                            Err(error) => Diagnosis::Failure(format!("publisher {name}: {error}")),
+                        });
+                    }
+                    found
+                }
+            };
+            all.extend(found.into_iter().map(|diagnosis| (service.name.clone(), diagnosis)));
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,52 @@
+//! The status of services, and commands to them.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::topics::json_lines;
+use super::{ApiError, App};
+use crate::control::{ServiceCommand, ServiceControl, ServiceStatus};
+use crate::message::Message;
+
+pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
+    Json(json!({ "services": app.control.statuses(), "queues": [] }))
+}
+
+/// A service's topics in the hub, each with its key, as `redflect verify` needs them.
+pub(super) async fn service_topics(
+    State(app): State<Arc<App>>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Response, ApiError> {
+    let Path(name) = name?;
+    find_service(&app, &name)?;
+    let mut after = None;
+    Ok(json_lines(move |lines| {
+        for (topic, key, change) in app.hub.retained_by(&name, &mut after) {
+            Message { topic: &topic, change: &change, key: Some(&key), time: None }.write(lines);
+            lines.push(b'\n');
+        }
+        after.is_some()
+    }))
+}
+
+fn find_service(app: &App, name: &str) -> Result<Arc<dyn ServiceControl>, ApiError> {
+    app.control.service(name).ok_or_else(|| ApiError::not_found(format!("the gateway has no service called {name:?}")))
+}
+
+pub(super) async fn command_service(
+    State(app): State<Arc<App>>,
+    path: Result<Path<(String, ServiceCommand)>, PathRejection>,
+) -> Result<Json<ServiceStatus>, ApiError> {
+    let Path((name, command)) =
+        path.map_err(|_| ApiError::not_found("a service's commands are pause, resume and resync"))?;
+    let service = find_service(&app, &name)?;
+    service.command(command).map_err(|why| ApiError::new(StatusCode::CONFLICT, "conflict", why))?;
+    tracing::info!(service = name, ?command, "carried out an operator's command");
+    Ok(Json(service.status()))
+}

@@ -1,0 +1,23 @@
+//! Metrics and health checks.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+
+use super::{ApiError, App};
+
+pub(super) async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
+    let render =
+        app.metrics.as_ref().ok_or_else(|| ApiError::not_found("this program serves its metrics elsewhere"))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render()))
+}
+
+pub(super) async fn health() -> &'static str {
+    "ok\n"
+}
+
+pub(super) async fn readiness(State(app): State<Arc<App>>) -> Result<&'static str, ApiError> {
+    app.control.readiness().map(|()| "ready\n").map_err(ApiError::unavailable)
+}

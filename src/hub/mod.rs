@@ -1,0 +1,65 @@
+//! The embedded publisher: the last value of each topic, and fan-out to subscribers.
+//!
+//! One lock covers the topics and the subscriptions, so a subscriber's snapshot and its changes have
+//! one order. Nothing is encoded or written under it.
+
+mod event;
+mod outbox;
+mod publisher;
+mod session;
+mod store;
+mod subscriptions;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::event::Event;
+pub(crate) use self::outbox::Closed;
+pub(crate) use self::publisher::HubPublisher;
+pub(crate) use self::session::{Framing, Refusal, Session, parse_selectors};
+pub(crate) use self::store::Walk;
+use self::store::{Owned, Store};
+use self::subscriptions::Subscriptions;
+use crate::state::State;
+use crate::telemetry::HubMetrics;
+
+#[derive(Default)]
+pub(crate) struct Hub {
+    inner: Mutex<Inner>,
+    metrics: HubMetrics,
+    closing: CancellationToken,
+}
+
+#[derive(Default)]
+struct Inner {
+    store: Store,
+    subscriptions: Subscriptions,
+    states: BTreeMap<Arc<str>, State>,
+}
+
+impl Hub {
+    /// A topic's latest `set` message.
+    pub(crate) fn get(&self, topic: &str) -> Option<Event> {
+        self.inner.lock().store.get(topic)
+    }
+
+    /// The next few messages of `walk`. There may be none even though it is not done.
+    pub(crate) fn advance(&self, walk: &mut Walk) -> Vec<Event> {
+        let mut events = Vec::new();
+        self.inner.lock().store.advance(walk, |event| events.push(event));
+        events
+    }
+
+    /// The next few topics of a service, with their keys. `after` is `None` at the start and at the end.
+    pub(crate) fn retained_by(&self, service: &str, after: &mut Option<Arc<str>>) -> Vec<Owned> {
+        self.inner.lock().store.retained_by(service, after)
+    }
+
+    /// Ends every session, once it has sent what it has queued.
+    pub(crate) fn close(&self) {
+        self.closing.cancel();
+    }
+}

@@ -1,0 +1,178 @@
+//! Writes Redis's bytes and numbers as JSON, straight into a buffer.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::IgnoredAny;
+
+/// How deep text may nest and still be passed on as JSON. Common parsers stop at 128 levels, and a
+/// message adds a few around the value.
+pub(crate) const MAX_DEPTH: usize = 120;
+
+/// Writes a JSON string, or `{"$base64":"..."}` for bytes that are not UTF-8.
+pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    if is_plain(bytes) {
+        out.reserve(bytes.len() + 3);
+        out.push(b'"');
+        out.extend_from_slice(bytes);
+        out.push(b'"');
+    } else if let Some(text) = as_text(bytes) {
+        serde_json::to_writer(out, text).expect("writing a string to memory cannot fail");
+    } else {
+        out.extend_from_slice(br#"{"$base64":""#);
+        out.extend_from_slice(STANDARD.encode(bytes).as_bytes());
+        out.extend_from_slice(br#""}"#);
+    }
+}
+
+/// Undoes [`write_bytes`].
+pub(crate) fn read_bytes(json: &str) -> Option<Vec<u8>> {
+    match json.strip_prefix(r#"{"$base64":""#).and_then(|rest| rest.strip_suffix(r#""}"#)) {
+        Some(encoded) => STANDARD.decode(encoded).ok(),
+        None => serde_json::from_str::<String>(json).ok().map(String::into_bytes),
+    }
+}
+
+/// ASCII that needs no escape. With no early exit, the compiler checks a whole vector at a time.
+fn is_plain(bytes: &[u8]) -> bool {
+    let special = |byte: u8| (byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\');
+    bytes.iter().fold(0, |found, &byte| found | u8::from(special(byte))) == 0
+}
+
+pub(crate) fn as_text(bytes: &[u8]) -> Option<&str> {
+    simdutf8::basic::from_utf8(bytes).ok()
+}
+
+pub(crate) fn write_integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Rewrites a score or sample as JavaScript prints it. Returns `None` if the text is no number.
+pub(crate) fn write_number(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+    let small_integer =
+        matches!(text, [b'1'..=b'9', rest @ ..] if rest.len() < 15 && rest.iter().all(u8::is_ascii_digit));
+    if small_integer {
+        out.extend_from_slice(text);
+        return Some(());
+    }
+    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    match number {
+        f64::INFINITY => out.extend_from_slice(br#""inf""#),
+        f64::NEG_INFINITY => out.extend_from_slice(br#""-inf""#),
+        _ if number.is_nan() => out.extend_from_slice(br#""nan""#),
+        _ => out.extend_from_slice(ryu_js::Buffer::new().format_finite(number).as_bytes()),
+    }
+    Some(())
+}
+
+/// Copies a JSON document without its whitespace, so that it fits on one line. Numbers, escapes and
+/// key order stay as they are. Writes nothing and returns `None` if it is not valid JSON or nests
+/// deeper than `max_depth`.
+pub(crate) fn write_compact(out: &mut Vec<u8>, document: &[u8], max_depth: usize) -> Option<()> {
+    serde_json::from_str::<IgnoredAny>(as_text(document)?).ok()?;
+    let start = out.len();
+    let (mut rest, mut depth) = (document, 0);
+    while let [byte, tail @ ..] = rest {
+        let length = if *byte == b'"' { 1 + string_end(tail) } else { 1 };
+        match byte {
+            b'[' | b'{' if depth == max_depth => {
+                out.truncate(start);
+                return None;
+            }
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+        if !byte.is_ascii_whitespace() {
+            out.extend_from_slice(&rest[..length]);
+        }
+        rest = &rest[length..];
+    }
+    Some(())
+}
+
+/// The offset just past the closing quote, given valid JSON from just past the opening one.
+fn string_end(text: &[u8]) -> usize {
+    let mut at = 0;
+    while let Some(found) = memchr::memchr2(b'"', b'\\', &text[at..]) {
+        if text[at + found] == b'"' {
+            return at + found + 1;
+        }
+        at += found + 2;
+    }
+    text.len()
+}
+
+/// Writes `items` between `brackets`, with commas. Stops with `None` at the first item that does.
+pub(crate) fn write_joined<T>(
+    out: &mut Vec<u8>,
+    brackets: &[u8; 2],
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(&mut Vec<u8>, T) -> Option<()>,
+) -> Option<()> {
+    out.push(brackets[0]);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(out, item)?;
+    }
+    out.push(brackets[1]);
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn written(write: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> Option<String> {
+        let mut out = Vec::new();
+        write(&mut out).map(|()| String::from_utf8(out).unwrap())
+    }
+
+    #[test]
+    fn numbers_are_printed_as_javascript_prints_them() {
+        for (text, expected) in [
+            ("1E-1", "0.1"),
+            ("0.10000000000000001", "0.1"),
+            ("3", "3"),
+            ("-0", "0"),
+            ("1e+20", "100000000000000000000"),
+            ("1e21", "1e+21"),
+            ("0.0000001", "1e-7"),
+            ("9007199254740993", "9007199254740992"),
+            ("inf", r#""inf""#),
+            ("-inf", r#""-inf""#),
+            ("NaN", r#""nan""#),
+        ] {
+            assert_eq!(written(|out| write_number(out, text.as_bytes())).unwrap(), expected);
+        }
+        assert_eq!(written(|out| write_number(out, b"1x")), None);
+    }
+
+    #[test]
+    fn compacting_keeps_numbers_order_and_strings() {
+        let document = b"{ \"z\": 1.50,\r\n \"a\": [ \"x \\\" \\\\\", 1e400 ] }";
+        let expected = r#"{"z":1.50,"a":["x \" \\",1e400]}"#;
+        assert_eq!(written(|out| write_compact(out, document, 2)).unwrap(), expected);
+        assert_eq!(written(|out| write_compact(out, document, 1)), None);
+        assert_eq!(written(|out| write_compact(out, b"{} x", 2)), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+        #[test]
+        fn bytes_read_back_the_same(
+            bytes in prop_oneof![any::<Vec<u8>>(), "(?s).{0,40}".prop_map(String::into_bytes), "[ -~]{0,70}".prop_map(String::into_bytes)],
+        ) {
+            let mut out = Vec::new();
+            write_bytes(&mut out, &bytes);
+            let expected = match str::from_utf8(&bytes) {
+                Ok(text) => serde_json::json!(text),
+                Err(_) => serde_json::json!({ "$base64": STANDARD.encode(&bytes) }),
+            };
+            prop_assert_eq!(serde_json::from_slice::<serde_json::Value>(&out).unwrap(), expected);
+        }
+    }
+}

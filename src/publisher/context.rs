@@ -1,0 +1,51 @@
+//! What a publisher is built from.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::Publisher;
+use crate::config::{ConfigError, Node};
+use crate::properties::{Origin, TopicProperties};
+
+/// One entry of the config's `publishers`, for one service that uses it.
+pub struct PublisherContext {
+    /// The whole entry.
+    pub(crate) entry: Node,
+    pub(crate) origin: Origin,
+    pub(crate) wrapped: Option<Arc<dyn Publisher>>,
+}
+
+impl PublisherContext {
+    /// Reads the entry's `config` map into `T`. Errors name their place in the file, and a key that
+    /// `T` lacks is one.
+    pub fn config<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        self.entry.section("config").read()
+    }
+
+    /// The publisher that the entry's `wraps` names, or an error that asks for one.
+    pub fn wrapped(&self) -> Result<Arc<dyn Publisher>, ConfigError> {
+        self.wrapped.clone().ok_or_else(|| self.error("this type wraps another publisher; name it in `wraps`"))
+    }
+
+    /// The name of the service that this instance will publish for.
+    pub fn service(&self) -> &str {
+        &self.origin.service
+    }
+
+    /// The service's topic properties.
+    pub fn properties(&self) -> TopicProperties {
+        self.origin.properties
+    }
+
+    /// An error that points at this entry. Say what is wrong and how to mend it.
+    pub fn error(&self, message: impl Into<String>) -> ConfigError {
+        self.entry.error(message)
+    }
+}
+
+impl std::fmt::Debug for PublisherContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PublisherContext").field("service", &self.service()).finish_non_exhaustive()
+    }
+}

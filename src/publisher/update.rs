@@ -1,0 +1,68 @@
+//! What a publisher is handed.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::message::Message;
+use crate::properties::{Property, TopicProperties};
+use crate::value::Change;
+
+/// One change to one topic. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub(crate) key: Arc<[u8]>,
+    pub(crate) topic: Arc<str>,
+    pub(crate) change: Change,
+    pub(crate) properties: TopicProperties,
+    pub(crate) time: SystemTime,
+}
+
+impl Update {
+    /// An update made now, with the default properties, for testing a publisher.
+    pub fn new(key: impl AsRef<[u8]>, topic: &str, change: Change) -> Self {
+        let (key, topic) = (key.as_ref().into(), topic.into());
+        Self { key, topic, change, properties: TopicProperties::default(), time: SystemTime::now() }
+    }
+
+    /// The Redis key.
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// The topic: the key's default one, unless [`route`](crate::Publisher::route) chose another.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// What became of the key.
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+
+    /// How the service wants its topics kept.
+    pub fn properties(&self) -> TopicProperties {
+        self.properties
+    }
+
+    /// When the gateway first offered the update. A retry keeps the time.
+    pub fn time(&self) -> SystemTime {
+        self.time
+    }
+
+    /// The same update with another change, for a publisher that alters values.
+    #[must_use]
+    pub fn with_change(&self, change: Change) -> Self {
+        Self { change, ..self.clone() }
+    }
+
+    /// The `time` that a time series topic's value carries, in milliseconds since the Unix epoch.
+    pub(crate) fn series_time(&self) -> Option<u64> {
+        let millis = || self.time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
+        self.properties.has(Property::TimeSeries).then(millis)
+    }
+
+    /// The update as a hub message with its key.
+    pub(crate) fn message(&self) -> Message<'_> {
+        Message { topic: &self.topic, change: &self.change, key: Some(&self.key), time: self.series_time() }
+    }
+}

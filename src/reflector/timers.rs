@@ -1,0 +1,27 @@
+//! Keys ordered by when something is due for them.
+
+use std::collections::BTreeSet;
+
+use super::{Key, Micros};
+
+#[derive(Default)]
+pub(super) struct Timers(BTreeSet<(Micros, Key)>);
+
+impl Timers {
+    pub(super) fn set(&mut self, due: Micros, key: &Key) {
+        self.0.insert((due, key.clone()));
+    }
+
+    pub(super) fn cancel(&mut self, due: Micros, key: &Key) {
+        self.0.remove(&(due, key.clone()));
+    }
+
+    pub(super) fn next(&self) -> Option<Micros> {
+        self.0.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn pop_due(&mut self, now: Micros) -> Option<Key> {
+        self.next().filter(|due| *due <= now)?;
+        self.0.pop_first().map(|(_, key)| key)
+    }
+}

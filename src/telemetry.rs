@@ -1,0 +1,172 @@
+//! The names and meanings of all metrics. Labels come from the config, never from Redis's data.
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use metrics::{
+    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
+use parking_lot::Mutex;
+use tracing::warn;
+
+use crate::state::State;
+
+/// The upper bounds, in seconds, of every histogram's buckets.
+pub(crate) const BUCKETS: &[f64] =
+    &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+
+/// Describes a metric and registers it, so that its name and help stand in one place.
+macro_rules! metric {
+    (counter $name:literal, $help:literal, $labels:expr) => {{
+        describe_counter!($name, $help);
+        counter!($name, $labels)
+    }};
+    (gauge $name:literal, $help:literal, $labels:expr) => {{
+        describe_gauge!($name, $help);
+        gauge!($name, $labels)
+    }};
+    (histogram $name:literal, $help:literal, $labels:expr) => {{
+        describe_histogram!($name, $help);
+        histogram!($name, $labels)
+    }};
+}
+
+pub(crate) struct ReflectorMetrics {
+    pub(crate) scans: Counter,
+    pub(crate) scanned_keys: Counter,
+    pub(crate) ignored_keys: Counter,
+    pub(crate) events: Counter,
+    pub(crate) merged_events: Counter,
+    pub(crate) read_keys: Counter,
+    pub(crate) redis_errors: Counter,
+    pub(crate) batch_duration: Histogram,
+    pub(crate) batch_timeouts: Counter,
+    pub(crate) dirty_keys: Gauge,
+    pub(crate) dedup_ratio: Gauge,
+    unreadable_keys: Counter,
+    warnings: Throttle,
+}
+
+impl ReflectorMetrics {
+    pub(crate) fn new(service: &str) -> Self {
+        let labels = &[("service", service.to_owned())];
+        Self {
+            scans: metric!(counter "redflect_scans_total", "Scans of a primary that were begun.", labels),
+            scanned_keys: metric!(counter "redflect_keys_scanned_total", "Matching keys that scans listed.", labels),
+            ignored_keys: metric!(counter "redflect_keys_ignored_total", "Sightings of keys too long for a topic.", labels),
+            events: metric!(counter "redflect_events_total", "Changes to matching keys that Redis reported.", labels),
+            merged_events: metric!(counter "redflect_events_merged_total", "Events that cost no read of their own.", labels),
+            read_keys: metric!(counter "redflect_keys_read_total", "Reads of a key.", labels),
+            redis_errors: metric!(counter "redflect_redis_errors_total", "Failed or lost connections to Redis.", labels),
+            batch_duration: metric!(histogram "redflect_batch_duration_seconds", "Time to read and convert a batch.", labels),
+            batch_timeouts: metric!(counter "redflect_batch_timeouts_total", "Batches that were given up as too slow.", labels),
+            dirty_keys: metric!(gauge "redflect_dirty_keys", "Keys that await a read, are being read, or rest.", labels),
+            dedup_ratio: metric!(gauge "redflect_dedup_ratio", "The share of all events that cost no read of their own.", labels),
+            unreadable_keys: metric!(counter "redflect_read_errors_total", "Reads that failed for an unknown reason.", labels),
+            warnings: Throttle::default(),
+        }
+    }
+
+    pub(crate) fn note_unreadable_key(&self, key: &[u8], error: &dyn Error) {
+        self.unreadable_keys.increment(1);
+        if self.warnings.allows() {
+            warn!(key = %key[..key.len().min(200)].escape_ascii(), "a key cannot be read, and is skipped for now: {error}");
+        }
+    }
+}
+
+/// The gauges that every service has.
+pub(crate) struct ServiceMetrics {
+    states: [(State, Gauge); 4],
+    pub(crate) topics: Gauge,
+}
+
+impl ServiceMetrics {
+    pub(crate) fn new(service: &str) -> Self {
+        let states = State::ALL.map(|state| {
+            let labels = &[("service", service.to_owned()), ("state", state.name().to_owned())];
+            (state, metric!(gauge "redflect_service_state", "1 for the state that the service is in, else 0.", labels))
+        });
+        let labels = &[("service", service.to_owned())];
+        Self { states, topics: metric!(gauge "redflect_topics", "Keys that the service reflects.", labels) }
+    }
+
+    pub(crate) fn set_state(&self, current: State) {
+        self.states.iter().for_each(|(state, gauge)| gauge.set(u8::from(*state == current)));
+    }
+}
+
+pub(crate) struct PublisherMetrics {
+    pub(crate) published: Counter,
+    pub(crate) errors: Counter,
+    pub(crate) lag: Histogram,
+    pub(crate) up: Gauge,
+    pub(crate) owed_keys: Gauge,
+    rejected: Counter,
+    warnings: Throttle,
+}
+
+impl PublisherMetrics {
+    pub(crate) fn new(service: &str, publisher: &str) -> Self {
+        let labels = &[("service", service.to_owned()), ("publisher", publisher.to_owned())];
+        Self {
+            published: metric!(counter "redflect_publishes_total", "Updates that the publisher acknowledged.", labels),
+            errors: metric!(counter "redflect_publish_errors_total", "Calls to the publisher that failed.", labels),
+            lag: metric!(histogram "redflect_publish_lag_seconds", "From a batch's oldest event to its acknowledgement.", labels),
+            up: metric!(gauge "redflect_publisher_up", "0 once the publisher has used up its retries, else 1.", labels),
+            owed_keys: metric!(gauge "redflect_publisher_owed_keys", "Keys to be read again for the publisher.", labels),
+            rejected: metric!(counter "redflect_publishes_rejected_total", "Updates that the destination refused.", labels),
+            warnings: Throttle::default(),
+        }
+    }
+
+    pub(crate) fn note_rejection(&self, topic: &str, reason: &str) {
+        self.rejected.increment(1);
+        if self.warnings.allows() {
+            warn!(topic = ?&topic[..topic.floor_char_boundary(200)], "an update was rejected: {reason}");
+        }
+    }
+}
+
+pub(crate) struct HubMetrics {
+    pub(crate) clients: Gauge,
+    pub(crate) messages: Counter,
+    pub(crate) slow_clients: Counter,
+}
+
+impl Default for HubMetrics {
+    fn default() -> Self {
+        let labels: &[(&str, &str); 0] = &[];
+        Self {
+            clients: metric!(gauge "redflect_hub_clients", "Open WebSocket and SSE connections.", labels),
+            messages: metric!(counter "redflect_hub_messages_total", "Messages sent to those connections.", labels),
+            slow_clients: metric!(counter "redflect_hub_slow_clients_total", "Connections closed as too slow.", labels),
+        }
+    }
+}
+
+/// Lets one warning a second through, so that a million bad keys do not make a million lines.
+#[derive(Default)]
+pub(crate) struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    pub(crate) fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let allowed = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
+        if allowed {
+            *last = Some(Instant::now());
+        }
+        allowed
+    }
+}
+
+/// An error's text, followed by those of its causes.
+pub(crate) fn with_causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| (*error).source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
