@@ -112,6 +112,10 @@ impl Control {
         self.services.read().iter().map(|(_, service)| service.status()).collect()
     }
 
+    pub(crate) async fn queue_statuses(&self) -> Vec<serde_json::Value> {
+        Vec::new()
+    }
+
     /// Once ready, the gateway stays so until it shuts down: taking every replica out of service for
     /// an outage of Redis would only cut subscribers off from the news of it.
     pub(crate) fn readiness(&self) -> Result<(), String> {

@@ -9,6 +9,7 @@ mod config;
 mod control;
 mod endpoint;
 mod gateway;
+mod grant;
 mod http;
 mod hub;
 mod json;
@@ -27,6 +28,7 @@ mod telemetry;
 mod tls;
 mod topic;
 mod value;
+mod webhook;
 
 /// The attribute that an implementation of [`Publisher`] needs.
 pub use async_trait::async_trait;

@@ -49,6 +49,8 @@ pub(super) enum Command {
     Status(Status),
     /// Pause, resume or resync a service of a running gateway
     Service(Service),
+    /// Enable, disable, quiesce or redrive a queue of a running gateway
+    Queue(super::queue::Arguments),
 }
 
 /// A config file, or the flags that stand for one.

@@ -5,12 +5,18 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::Parsed;
+use super::{ConfigError, Node, Parsed};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct HttpConfig {
     pub(crate) listen: Parsed<ListenAddress>,
+}
+
+impl HttpConfig {
+    pub(super) fn read(node: &Node) -> Result<Self, ConfigError> {
+        node.read()
+    }
 }
 
 impl Default for HttpConfig {

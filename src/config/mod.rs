@@ -1,7 +1,8 @@
 //! The config file: its formats, defaults and validation.
 
+pub(crate) mod auth;
 mod error;
-mod http;
+pub(crate) mod http;
 mod node;
 mod publishers;
 mod read;
@@ -32,7 +33,7 @@ pub use self::syntax::Format;
 use self::variables::Environment;
 
 const TOP_LEVEL_KEYS: &[&str] =
-    &["http", "publishers", "services", "sharedConfigs", "shutdownTimeoutSeconds", "$schema"];
+    &["auth", "http", "publishers", "services", "sharedConfigs", "shutdownTimeoutSeconds", "$schema"];
 
 /// Where a Diffusion adapter's file has keys that mean nothing here. `*` is each item of a list.
 const FOREIGN_KEYS: &[&str] = &[
@@ -57,6 +58,7 @@ const FOREIGN_KEYS: &[&str] = &[
 pub struct Config {
     pub(crate) file: Option<String>,
     pub(crate) http: HttpConfig,
+    pub(crate) auth: Option<auth::AuthConfig>,
     pub(crate) publishers: Publishers,
     pub(crate) services: Vec<Service>,
     pub(crate) shutdown_timeout: Duration,
@@ -115,7 +117,8 @@ impl Config {
         let shutdown_timeout: Option<Bounded<0, 3600>> = root.section("shutdownTimeoutSeconds").read()?;
         Ok(Self {
             file: None,
-            http: root.section("http").read()?,
+            http: HttpConfig::read(&root.section("http"))?,
+            auth: auth::AuthConfig::read(&root.section("auth"))?,
             services: service::read_services(services, &root.section("sharedConfigs"), &publishers)?,
             publishers,
             shutdown_timeout: shutdown_timeout.unwrap_or(Bounded(20)).seconds(),

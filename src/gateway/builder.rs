@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Gateway;
@@ -65,13 +64,12 @@ impl GatewayBuilder {
 
     /// Checks what the config leaves to code, and builds the services. Connects to nothing.
     pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
-        let hub = Arc::new(Hub::default());
+        let hub = Arc::new(Hub::new(&config));
         let services = self.build_services(&config, &hub).map_err(|error| error.in_file(config.file.as_deref()))?;
-        Ok(Gateway { config, hub, services, metrics: self.metrics.clone() })
+        Gateway::new(config, hub, services, self.metrics.clone())
     }
 
     fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
-        check_listener(config.http.listen.0.0).map_err(|why| ConfigError::new(why).at("http.listen"))?;
         // An entry that no service uses yet is checked too.
         for entry in config.publishers.iter() {
             let origin = Origin::default();
@@ -155,13 +153,6 @@ impl GatewayBuilder {
             entry.node.section("type").error(format!("unknown publisher type {:?}; {hint}", entry.kind))
         })
     }
-}
-
-pub(super) fn check_listener(address: SocketAddr) -> Result<(), String> {
-    if address.ip().to_canonical().is_loopback() {
-        return Ok(());
-    }
-    Err(format!("{address} is not a loopback address, and the gateway has no authentication; listen on 127.0.0.1"))
 }
 
 impl fmt::Debug for GatewayBuilder {

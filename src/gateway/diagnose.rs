@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::GatewayBuilder;
 use crate::config::{Config, ConfigError, HUB, ServiceKind};
 use crate::control::Diagnosis;
+use crate::hub::Hub;
 use crate::reflector::{self, guarded};
 
 const PUBLISHER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -18,7 +19,7 @@ impl GatewayBuilder {
             let found = match &service.kind {
                 ServiceKind::Reflector(reflector) => {
                     let mut found = reflector::diagnose(reflector).await;
-                    let publishers = self.publishers_of(config, service, reflector, &Arc::default())?;
+                    let publishers = self.publishers_of(config, service, reflector, &Arc::new(Hub::new(config)))?;
                     for (name, publisher) in
                         reflector.publishers.iter().zip(publishers).filter(|(name, _)| *name != HUB)
                     {

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 pub use self::builder::GatewayBuilder;
 pub(crate) use self::verify::{Difference, Report};
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::control::{Control, Services};
 use crate::http::{self, App, RenderMetrics};
 use crate::hub::Hub;
@@ -43,6 +43,17 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    fn new(
+        config: Config,
+        hub: Arc<Hub>,
+        services: Services,
+        metrics: Option<RenderMetrics>,
+    ) -> Result<Self, ConfigError> {
+        check_listener(config.http.listen.0.0)
+            .map_err(|why| ConfigError::new(why).at("http.listen").in_file(config.file.as_deref()))?;
+        Ok(Self { config, hub, services, metrics })
+    }
+
     /// A builder that knows the built-in publishers.
     pub fn builder() -> GatewayBuilder {
         GatewayBuilder::new()
@@ -59,7 +70,7 @@ impl Gateway {
     /// Fails at once if `listener` is one that the config does not make safe.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
         let address = listener.local_addr()?;
-        builder::check_listener(address).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
+        check_listener(address).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         self.config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
         let control = Arc::new(Control::default());
@@ -92,6 +103,13 @@ impl Gateway {
         }
         Ok(())
     }
+}
+
+fn check_listener(address: SocketAddr) -> Result<(), String> {
+    if address.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    Err(format!("{address} is not a loopback address, and the gateway has no authentication; listen on 127.0.0.1"))
 }
 
 impl fmt::Debug for Gateway {

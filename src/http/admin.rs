@@ -15,7 +15,7 @@ use crate::control::{ServiceCommand, ServiceControl, ServiceStatus};
 use crate::message::Message;
 
 pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
-    Json(json!({ "services": app.control.statuses(), "queues": [] }))
+    Json(json!({ "services": app.control.statuses(), "queues": app.control.queue_statuses().await }))
 }
 
 /// A service's topics in the hub, each with its key, as `redflect verify` needs them.

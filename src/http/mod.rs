@@ -1,8 +1,12 @@
 //! The HTTP interface.
 
 mod admin;
+mod caller;
+mod console;
 mod error;
 mod operations;
+mod queues;
+mod store;
 mod topics;
 mod websocket;
 
@@ -58,6 +62,10 @@ fn router(app: App) -> Router {
         .route("/metrics", get(operations::metrics))
         .route("/healthz", get(operations::health))
         .route("/readyz", get(operations::readiness))
+        .merge(queues::routes())
+        .merge(queues::admin_routes())
+        .merge(store::routes())
+        .merge(console::routes())
         .fallback(async || ApiError::not_found("there is no such route; try /v1/topics?select=**"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", "this route takes another method")

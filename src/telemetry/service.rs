@@ -1,35 +1,12 @@
-//! The names and meanings of all metrics. Labels come from the config, never from Redis's data.
+//! The metrics of services and their publishers.
 
 use std::error::Error;
-use std::time::{Duration, Instant};
 
-use metrics::{
-    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
-};
-use parking_lot::Mutex;
+use metrics::{Counter, Gauge, Histogram};
 use tracing::warn;
 
+use super::Throttle;
 use crate::state::State;
-
-/// The upper bounds, in seconds, of every histogram's buckets.
-pub(crate) const BUCKETS: &[f64] =
-    &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
-
-/// Describes a metric and registers it, so that its name and help stand in one place.
-macro_rules! metric {
-    (counter $name:literal, $help:literal, $labels:expr) => {{
-        describe_counter!($name, $help);
-        counter!($name, $labels)
-    }};
-    (gauge $name:literal, $help:literal, $labels:expr) => {{
-        describe_gauge!($name, $help);
-        gauge!($name, $labels)
-    }};
-    (histogram $name:literal, $help:literal, $labels:expr) => {{
-        describe_histogram!($name, $help);
-        histogram!($name, $labels)
-    }};
-}
 
 pub(crate) struct ReflectorMetrics {
     pub(crate) scans: Counter,
@@ -126,47 +103,4 @@ impl PublisherMetrics {
             warn!(topic = ?&topic[..topic.floor_char_boundary(200)], "an update was rejected: {reason}");
         }
     }
-}
-
-pub(crate) struct HubMetrics {
-    pub(crate) clients: Gauge,
-    pub(crate) messages: Counter,
-    pub(crate) slow_clients: Counter,
-}
-
-impl Default for HubMetrics {
-    fn default() -> Self {
-        let labels: &[(&str, &str); 0] = &[];
-        Self {
-            clients: metric!(gauge "redflect_hub_clients", "Open WebSocket and SSE connections.", labels),
-            messages: metric!(counter "redflect_hub_messages_total", "Messages sent to those connections.", labels),
-            slow_clients: metric!(counter "redflect_hub_slow_clients_total", "Connections closed as too slow.", labels),
-        }
-    }
-}
-
-/// Lets one warning a second through, so that a million bad keys do not make a million lines.
-#[derive(Default)]
-pub(crate) struct Throttle(Mutex<Option<Instant>>);
-
-impl Throttle {
-    pub(crate) fn allows(&self) -> bool {
-        let mut last = self.0.lock();
-        let allowed = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
-        if allowed {
-            *last = Some(Instant::now());
-        }
-        allowed
-    }
-}
-
-/// An error's text, followed by those of its causes.
-pub(crate) fn with_causes(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| (*error).source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }

@@ -1,0 +1,3 @@
+//! Measures the gateway beside its references.
+
+fn main() {}

@@ -1,0 +1,11 @@
+//! The routes of the key/value interface.
+
+use std::sync::Arc;
+
+use axum::Router;
+
+use super::App;
+
+pub(super) fn routes() -> Router<Arc<App>> {
+    Router::new()
+}

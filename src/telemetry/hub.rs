@@ -1,0 +1,20 @@
+//! The hub's metrics.
+
+use metrics::{Counter, Gauge};
+
+pub(crate) struct HubMetrics {
+    pub(crate) clients: Gauge,
+    pub(crate) messages: Counter,
+    pub(crate) slow_clients: Counter,
+}
+
+impl Default for HubMetrics {
+    fn default() -> Self {
+        let labels: &[(&str, &str); 0] = &[];
+        Self {
+            clients: metric!(gauge "redflect_hub_clients", "Open WebSocket and SSE connections.", labels),
+            messages: metric!(counter "redflect_hub_messages_total", "Messages sent to those connections.", labels),
+            slow_clients: metric!(counter "redflect_hub_slow_clients_total", "Connections closed as too slow.", labels),
+        }
+    }
+}
