@@ -1,21 +1,28 @@
 //! A Redis Cluster that a test can reshard and fail over.
 
+use std::path::PathBuf;
+
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
 
 use crate::process::free_port;
-use crate::redis::{Redis, command};
+use crate::redis::{Redis, command, program};
 use crate::{eventually, eventually_equal};
 
 pub struct Cluster {
     pub nodes: Vec<Redis>,
+    program: PathBuf,
     arguments: String,
 }
 
 impl Cluster {
     /// Starts primaries with equal shares of the slots. `arguments` go to every node.
     pub async fn start(primaries: usize, arguments: &str) -> Self {
-        let mut cluster = Self { nodes: Vec::new(), arguments: arguments.to_owned() };
+        Self::start_program(program(), primaries, arguments).await
+    }
+
+    pub async fn start_program(program: PathBuf, primaries: usize, arguments: &str) -> Self {
+        let mut cluster = Self { nodes: Vec::new(), program, arguments: arguments.to_owned() };
         for index in 0..primaries {
             let node = cluster.start_node().await;
             let (first, end) = (16_384 * index / primaries, 16_384 * (index + 1) / primaries);
@@ -29,7 +36,8 @@ impl Cluster {
 
     async fn start_node(&self) -> Redis {
         let flags = "--cluster-enabled yes --cluster-node-timeout 2000 --cluster-allow-replica-migration no";
-        Redis::start_with(&format!("{flags} --cluster-port {} {}", free_port(), self.arguments)).await
+        Redis::start_program(&self.program, "", &format!("{flags} --cluster-port {} {}", free_port(), self.arguments))
+            .await
     }
 
     async fn join(&mut self, node: Redis) {
