@@ -1,0 +1,84 @@
+//! Starting the gateway, subscribing to it cheaply, and reading what a process has used.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::{SinkExt, StreamExt};
+use memchr::memmem;
+use serde_json::{Value, json};
+use testkit::gateway::{Gateway, reflecting};
+use testkit::process::Process;
+use testkit::redis::Redis;
+use testkit::subscriber::Socket;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Bytes, Message};
+
+/// The default settings, and the seconds from starting the process until it is ready.
+pub async fn cold_start(binary: &Path, redis: &Redis) -> (Gateway, f64) {
+    start(binary, reflecting(json!({ "redisURI": redis.uri() }))).await
+}
+
+pub async fn start(binary: &Path, config: Value) -> (Gateway, f64) {
+    let started = Instant::now();
+    let gateway = Gateway::spawn(binary, config, &[]);
+    while !gateway
+        .request(reqwest::Method::GET, "/readyz")
+        .send()
+        .await
+        .is_ok_and(|answer| answer.status().is_success())
+    {
+        assert!(started.elapsed() < Duration::from_secs(300), "the gateway is not ready");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let seconds = started.elapsed().as_secs_f64();
+    (gateway, seconds)
+}
+
+/// A WebSocket that has sent `request`. `buffer` is how much it reads at once.
+pub async fn open(url: &str, request: &str, buffer: usize) -> Socket {
+    let config = WebSocketConfig::default().read_buffer_size(buffer);
+    let (mut socket, _) = tokio_tungstenite::connect_async_with_config(url, Some(config), true).await.unwrap();
+    socket.send(Message::text(request)).await.unwrap();
+    socket
+}
+
+/// A WebSocket whose snapshot of `selector` has passed.
+pub async fn subscribe(gateway: &Gateway, selector: &str, buffer: usize) -> Socket {
+    let request = json!({ "op": "subscribe", "id": "perf", "select": [selector] }).to_string();
+    let mut socket = open(&format!("ws://127.0.0.1:{}/v1/ws", gateway.port), &request, buffer).await;
+    receive(&mut socket, br#""op":"synced""#, 1).await;
+    socket
+}
+
+pub async fn frame(socket: &mut Socket) -> Bytes {
+    match socket.next().await.expect("the socket is open").unwrap() {
+        Message::Close(reason) => panic!("the server closed the socket: {reason:?}"),
+        message => message.into_data(),
+    }
+}
+
+/// Reads until `marker` has occurred `count` times.
+pub async fn receive(socket: &mut Socket, marker: &[u8], count: usize) {
+    let (finder, mut seen) = (memmem::Finder::new(marker), 0);
+    while seen < count {
+        seen += finder.find_iter(&frame(socket).await).count();
+    }
+}
+
+/// The seconds that all of a process's threads have run.
+pub fn cpu_seconds(process: &Process) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
+    let statistics = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+}
+
+/// A field of `/proc/PID/status` in bytes: `VmRSS` for now, `VmHWM` for the peak.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+}
+
+pub fn scaled(full: usize, scale: f64) -> usize {
+    ((full as f64 * scale) as usize).max(1)
+}

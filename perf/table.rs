@@ -1,0 +1,76 @@
+//! Figures beside their references.
+
+use std::fmt;
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+    None,
+}
+
+pub struct Row {
+    what: String,
+    unit: &'static str,
+    ours: f64,
+    reference: Option<(&'static str, f64)>,
+    /// On the ratio where there is a reference, and otherwise on the figure itself.
+    target: Target,
+}
+
+pub const HEADER: &str = "| what | redflect | reference | ratio | target |\n| --- | ---: | ---: | ---: | --- |";
+
+impl Row {
+    pub fn ratio(
+        what: impl Into<String>,
+        unit: &'static str,
+        ours: f64,
+        name: &'static str,
+        reference: f64,
+        target: Target,
+    ) -> Self {
+        Self { what: what.into(), unit, ours, reference: Some((name, reference)), target }
+    }
+
+    pub fn alone(what: impl Into<String>, unit: &'static str, ours: f64, target: Target) -> Self {
+        Self { what: what.into(), unit, ours, reference: None, target }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (judged, reference, ratio) = match self.reference {
+            Some((name, value)) => {
+                (self.ours / value, format!("{name} {}", rounded(value)), format!("{:.2}", self.ours / value))
+            }
+            None => (self.ours, String::new(), String::new()),
+        };
+        let verdict = |met: bool| if met { "met" } else { "**missed**" };
+        let target = match self.target {
+            Target::AtLeast(least) => format!("≥ {least}: {}", verdict(judged >= least)),
+            Target::AtMost(most) => format!("≤ {most}: {}", verdict(judged <= most)),
+            Target::None => String::new(),
+        };
+        write!(f, "| {}, {} | {} | {reference} | {ratio} | {target} |", self.what, self.unit, rounded(self.ours))
+    }
+}
+
+/// Three significant digits, which is more than a shared machine deserves.
+fn rounded(value: f64) -> String {
+    let magnitude = value.abs().max(0.01).log10().floor() as i32;
+    if magnitude < 2 {
+        return format!("{value:.*}", (2 - magnitude) as usize);
+    }
+    let step = 10f64.powi(magnitude - 2);
+    let digits = format!("{:.0}", (value / step).round() * step);
+    digits.as_bytes().rchunks(3).rev().map(|group| str::from_utf8(group).unwrap()).collect::<Vec<_>>().join(",")
+}
+
+pub fn percentile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    percentile(values.into_iter().collect(), 0.5)
+}
