@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
+use crate::topic::is_reserved;
+
 /// A whole number from `MIN` to `MAX`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Bounded<const MIN: u64, const MAX: u64>(pub(crate) u64);
@@ -78,7 +80,11 @@ impl FromStr for Name {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let allowed = |character: char| character.is_alphanumeric() || "-_. ".contains(character);
+        let allowed = |character: char| match character.is_ascii() {
+            true => character.is_ascii_alphanumeric() || "-_. ".contains(character),
+            // Not just letters: an accent may be saved as a character of its own.
+            false => !is_reserved(character) && !character.is_whitespace(),
+        };
         if text.len() <= 128 && text.starts_with(char::is_alphanumeric) && text.chars().all(allowed) {
             Ok(Self(text.to_owned()))
         } else {

@@ -131,3 +131,11 @@ fn publishers_must_exist_and_end_somewhere() {
     assert!(error("a: { type: t, wraps: b }, b: { type: t, wraps: a }", "[a]").contains("in a circle"));
     assert!(error("a: { type: t, wraps: hub }", "[a, hub]").contains("both publish to `hub`"));
 }
+
+#[test]
+fn a_name_may_have_accents_in_either_unicode_form() {
+    for name in ["citt\u{e0}", "citta\u{300}"] {
+        assert_eq!(name.parse(), Ok(Name(name.to_owned())));
+    }
+    assert!("a/b".parse::<Name>().is_err());
+}
