@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -15,43 +14,23 @@ use super::CHECK_INTERVAL;
 use super::books::{Books, Outcome};
 use super::convert::Converter;
 use super::dirty::Claim;
+use super::guess::Guesser;
+use super::job::{Job, Step, UNKNOWN_SIZE, estimated_cost, fits, is_cut, questions, send_read};
 use super::ledger::Shape;
-use super::reader::{Halt, Questions, Reader, is_length_only, is_publishable, window};
+use super::reader::{Halt, Reader, is_length_only, is_publishable};
 use super::routes::ShardId;
 use super::shared::Shared;
 use super::verdict::{Learned, verdict};
 use crate::config::{ReflectorConfig, Rule};
-use crate::redis::{Item, RedisError, Reply};
+use crate::redis::{Item, RedisError};
 use crate::value::{Kind, SkipReason, Value};
 
-/// The most elements, and bytes, that one command may bring.
-pub(super) const PAGE_ITEMS: u64 = 1000;
-pub(super) const PAGE_BYTES: usize = 256 << 10;
 /// The replies to one batch, which Redis has to buffer.
 const BATCH_BYTES: usize = 2 << 20;
 /// One batch is on the wire while the other is converted.
 const BATCHES_IN_FLIGHT: usize = 2;
-/// Assumed where `MEMORY USAGE` is denied.
-const UNKNOWN_SIZE: u32 = 16 << 10;
 /// How often one claim may find that the key has changed type.
 const MAX_RETYPES: u8 = 3;
-
-struct Job {
-    claim: Claim,
-    step: Step,
-    retypes: u8,
-}
-
-#[derive(Clone, Copy)]
-enum Step {
-    /// Learn the type and size.
-    Measure,
-    Read(Shape),
-    /// `GETRANGE` gave nothing, which it does for an empty string and a missing key alike.
-    ReadEmptyString,
-    /// The key cannot be published, but its topic must still go when it expires.
-    Skip(Option<Kind>),
-}
 
 /// What a reply leads to.
 enum Next {
@@ -70,6 +49,7 @@ pub(super) struct Fetcher {
     shard: ShardId,
     reader: Reader,
     converter: Converter,
+    guesser: Guesser,
     pager: UnboundedSender<Claim>,
     /// Claimed keys whose next step has not been sent.
     ready: VecDeque<Job>,
@@ -79,7 +59,16 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub(super) fn new(shared: Arc<Shared>, shard: ShardId, reader: Reader, pager: UnboundedSender<Claim>) -> Self {
         let converter = Converter::new(shared.config.max_value_bytes);
-        Self { shared, shard, reader, converter, pager, ready: VecDeque::new(), finished: Vec::new() }
+        Self {
+            shared,
+            shard,
+            reader,
+            converter,
+            guesser: Guesser::default(),
+            pager,
+            ready: VecDeque::new(),
+            finished: Vec::new(),
+        }
     }
 
     pub(super) async fn run(mut self) -> Result<Infallible, RedisError> {
@@ -113,7 +102,7 @@ impl Fetcher {
         }
         books.claim(self.shard, config.batch_size.saturating_sub(self.ready.len()), |claim, shape| match shape {
             Some(shape) if !fits(config, shape) => _ = self.pager.send(claim),
-            _ => self.ready.push_back(Job { claim, step: shape.map_or(Step::Measure, Step::Read), retypes: 0 }),
+            _ => self.ready.push_back(Job::new(claim, shape, self.guesser.guess(), config)),
         });
         !self.ready.is_empty()
     }
@@ -128,7 +117,7 @@ impl Fetcher {
             self.reader.ask(&job.claim, questions(&job, rule));
             bytes += job.claim.key.len();
             match job.step {
-                Step::Measure | Step::Skip(_) => {}
+                Step::Measure(_) | Step::Skip(_) => {}
                 Step::ReadEmptyString => self.reader.send(&job.claim, &[b"GET", &job.claim.key]),
                 Step::Read(shape) => {
                     bytes += shape.size as usize;
@@ -147,7 +136,12 @@ impl Fetcher {
         for mut job in jobs {
             let rule = shared.config.rule_for(&job.claim.key);
             let mut learned = Learned::default();
-            let result = match self.take_replies(&job, rule, &mut learned).await {
+            let next = self.take_replies(&job, rule, &mut learned).await;
+            if job.guessed && matches!(next, Ok(Next::Page) | Err(Halt::Retyped)) {
+                job.guessed = false;
+                self.guesser.miss();
+            }
+            let result = match next {
                 Ok(Next::Step(step)) => {
                     self.ready.push_back(Job { step, ..job });
                     continue;
@@ -157,7 +151,7 @@ impl Fetcher {
                     continue;
                 }
                 Err(Halt::Retyped) if job.retypes < MAX_RETYPES => {
-                    (job.step, job.retypes) = (Step::Measure, job.retypes + 1);
+                    (job.step, job.retypes) = (Step::Measure(None), job.retypes + 1);
                     self.ready.push_back(job);
                     continue;
                 }
@@ -184,13 +178,14 @@ impl Fetcher {
             facts => facts,
         };
         let shape = match job.step {
-            Step::Measure => {
+            Step::Measure(guess) => {
                 let facts = facts?;
-                let Some(kind) = facts.kind.filter(|kind| is_publishable(*kind, rule)) else {
+                let Some(kind) = facts.kind.or(guess).filter(|kind| is_publishable(*kind, rule)) else {
                     return Ok(Next::Step(Step::Skip(facts.kind)));
                 };
                 let measured = facts.memory.map_or(UNKNOWN_SIZE, |bytes| bytes.try_into().unwrap_or(u32::MAX));
                 let shape = Shape { kind, size: if is_length_only(kind, rule) { 0 } else { measured } };
+                self.guesser.observe(shape);
                 return Ok(if fits(&self.shared.config, shape) { Next::Step(Step::Read(shape)) } else { Next::Page });
             }
             Step::Skip(kind) => {
@@ -228,68 +223,4 @@ impl Fetcher {
         learned.cost = estimated_cost(reply);
         self.converter.convert(kind, rule, &[reply], facts.length).map(Next::Done)
     }
-}
-
-/// Whether a key is small enough to be read in a batch. One that is probably over `maxValueBytes`
-/// is not, since the pager can often tell so without reading it.
-fn fits(config: &ReflectorConfig, shape: Shape) -> bool {
-    shape.size as usize <= PAGE_BYTES.min(config.max_value_bytes * 2 + UNKNOWN_SIZE as usize)
-}
-
-fn questions(job: &Job, rule: &Rule) -> Questions {
-    let ttl = job.claim.need.ttl;
-    match job.step {
-        Step::Measure => Questions { kind: true, memory: true, ..Questions::default() },
-        Step::ReadEmptyString | Step::Skip(_) => Questions { ttl, ..Questions::default() },
-        Step::Read(Shape { kind, .. }) => {
-            // In these cases a missing key answers like one that has nothing to show.
-            let ambiguous =
-                kind == Kind::Stream || (kind == Kind::Hash && rule.fields.is_some()) || is_length_only(kind, rule);
-            Questions { ttl, kind: ambiguous, memory: false, length: window(kind, rule).map(|_| kind) }
-        }
-    }
-}
-
-/// The most bytes of a string to take in a batch: room to grow, but not without bound.
-fn string_limit(shape: Shape) -> usize {
-    (shape.size as usize * 4).clamp(UNKNOWN_SIZE as usize, PAGE_BYTES)
-}
-
-/// Asks for one element more than a batch may take, so that a key with more shows itself.
-fn send_read(reader: &mut Reader, claim: &Claim, shape: Shape, rule: &Rule) {
-    let window = window(shape.kind, rule);
-    let count = window.map_or(u64::MAX, |window| window.size).min(PAGE_ITEMS + 1);
-    let from_end = window.is_some_and(|window| window.from_end);
-    let mut digits = itoa::Buffer::new();
-    match (shape.kind, &rule.fields) {
-        _ if count == 0 => {}
-        (Kind::String, _) => reader.send_range(claim, shape.kind, 0, string_limit(shape) as i64),
-        (Kind::List | Kind::SortedSet, _) if from_end => reader.send_range(claim, shape.kind, -(count as i64), -1),
-        (Kind::List | Kind::SortedSet, _) => reader.send_range(claim, shape.kind, 0, count as i64 - 1),
-        (Kind::Hash, Some(fields)) => reader.send_hash_fields(claim, fields),
-        // Given a count above the size, these return everything, and as fast as SMEMBERS and HGETALL.
-        (Kind::Set, _) => reader.send(claim, &[b"SRANDMEMBER", &claim.key, digits.format(count).as_bytes()]),
-        (Kind::Hash, None) => {
-            reader.send(claim, &[b"HRANDFIELD", &claim.key, digits.format(count).as_bytes(), b"WITHVALUES"])
-        }
-        (Kind::Json, _) => reader.send(claim, &[b"JSON.GET", &claim.key]),
-        (Kind::TimeSeries | Kind::Stream, _) => reader.send_entries(claim, shape.kind, from_end, None, count),
-    }
-}
-
-/// Whether a bounded read met its bound, so that there may be more.
-fn is_cut(reply: Reply<'_>, shape: Shape, rule: &Rule) -> bool {
-    match (reply.peek(), shape.kind) {
-        (Some(Item::Text(bytes)), Kind::String) => bytes.len() > string_limit(shape),
-        (_, Kind::Hash) if rule.fields.is_some() => false,
-        (Some(Item::Array(items)), Kind::Hash | Kind::SortedSet) => items as u64 / 2 > PAGE_ITEMS,
-        (Some(Item::Array(items)), _) => items as u64 > PAGE_ITEMS,
-        _ => false,
-    }
-}
-
-/// One key's share of a batch cannot be timed. Redis writes about ten elements, or a kilobyte, in a
-/// microsecond.
-fn estimated_cost(reply: Reply<'_>) -> Duration {
-    Duration::from_nanos((reply.size_hint().0 * 100 + reply.wire_size()) as u64)
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::CHECK_INTERVAL;
 use super::convert::{Converter, stream_entry};
 use super::dirty::Claim;
-use super::fetcher::{PAGE_BYTES, PAGE_ITEMS};
+use super::job::{PAGE_BYTES, PAGE_ITEMS};
 use super::reader::{Facts, Halt, Questions, Reader, is_length_only, is_publishable, window};
 use super::routes::ShardId;
 use super::shared::Shared;

@@ -118,3 +118,16 @@ async fn a_subscribers_copy_equals_redis_after_random_commands() {
     assert_eq!(types.len(), if testkit::redis::modules_wanted() { 8 } else { 6 }, "{types:?}");
     assert_eq!(gateway.metric("redflect_scans_total").await, 1.0, "events alone must have been enough");
 }
+
+#[tokio::test]
+async fn a_long_run_of_one_type_saves_asking_and_hides_no_other() {
+    for usual in ["SET K x", "HSET K f x"] {
+        let redis = Redis::start_with(&module_arguments()).await;
+        redis.pipe((0..6000).map(|key| command(&usual.replace(" K", &format!(" usual:{key}"))))).await;
+        let gateway = crate::live_gateway(json!({ "redisURI": redis.uri(), "batchSize": 100 })).await;
+        assert!(redis.command_statistic("type", "calls").await < 1000);
+        crate::guest::fill(&redis, 3, 30_000).await;
+        redis.run("SET empty ''; SET brief x; DEL brief; COPY list copy").await;
+        wait_until_equal(&[&redis], async || gateway.topics().await).await;
+    }
+}
