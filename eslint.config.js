@@ -1,0 +1,16 @@
+import js from "@eslint/js";
+import { defineConfig, globalIgnores } from "eslint/config";
+import globals from "globals";
+
+const pages = ["src/http/console/**", "clients/js/example/**"];
+const client = ["clients/js/lib/**"];
+
+export default defineConfig(
+  globalIgnores(["target", ".servers"]),
+  js.configs.recommended,
+  { rules: { eqeqeq: "error", "prefer-const": "error", "no-unused-vars": ["error", { ignoreRestSiblings: true }] } },
+  { ignores: [...pages, ...client], languageOptions: { globals: globals.node } },
+  { files: client, languageOptions: { globals: globals["shared-node-browser"] } },
+  // The browser tests hold functions that run in the page.
+  { files: [...pages, "tests/browser/**"], languageOptions: { globals: globals.browser } },
+);

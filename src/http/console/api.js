@@ -1,0 +1,69 @@
+// Requests to the gateway, and the token that they carry.
+
+const TOKEN_KEY = "redflect-token";
+
+/** Found from this file's own address, so that a proxy may serve the gateway under any path. */
+export const gatewayUrl = new URL("..", import.meta.url);
+
+export const token = sessionStorage.getItem(TOKEN_KEY) ?? undefined;
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 if there was no answer.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  /** Asking again with the same token is pointless. */
+  get denied() {
+    return this.status === 401 || this.status === 403;
+  }
+}
+
+/**
+ * Starts afresh, so that nothing seen under one token is left on the page for the next.
+ * @param {string | undefined} next
+ */
+export function changeToken(next) {
+  if (next) sessionStorage.setItem(TOKEN_KEY, next);
+  else sessionStorage.removeItem(TOKEN_KEY);
+  location.reload();
+}
+
+/**
+ * Fails with an `ApiError`, whatever went wrong.
+ * @template Answer
+ * @param {string} path
+ * @param {{query?: Record<string, string | number | undefined>, method?: string, bearer?: string}} [options]
+ * @returns {Promise<Answer>}
+ */
+export async function request(path, { query = {}, method = "GET", bearer = token } = {}) {
+  const url = new URL(path, gatewayUrl);
+  for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, String(value));
+  let response;
+  try {
+    const headers = new Headers(bearer ? { authorization: `Bearer ${bearer}` } : {});
+    response = await fetch(url, { method, headers, cache: "no-store", signal: AbortSignal.timeout(15_000) });
+  } catch {
+    throw new ApiError(0, "The gateway does not answer.");
+  }
+  const body = await response.json().catch(() => undefined);
+  if (response.ok && body) return body;
+  const message = String(body?.error?.message ?? `the answer was ${response.status}, with no JSON`);
+  throw new ApiError(response.status, `${message.charAt(0).toUpperCase()}${message.slice(1)}.`);
+}
+
+/**
+ * Runs `work` now and after each pause, while the tab is visible, until it returns false.
+ * @param {number} pauseMs
+ * @param {() => Promise<boolean>} work
+ */
+export async function poll(pauseMs, work) {
+  while (await work()) {
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+    if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}

@@ -1,0 +1,65 @@
+// The part of the topic tree that has been opened. Nothing else is ever loaded.
+
+import { request } from "./api.js";
+
+const PAGE = 200;
+const LARGEST_REQUEST = 1000;
+
+/** @typedef {{name: string, topic: boolean, branch: boolean}} Child */
+
+export class Branch {
+  /** @type {Child[]} */
+  children = [];
+  /** @type {Map<string, Branch>} */
+  opened = new Map();
+  hasMore = false;
+  #wanted = PAGE;
+  /** Loads may overlap, and only the latest one counts. */
+  #loads = 0;
+
+  /** @param {string} path */
+  constructor(path) {
+    this.path = path;
+  }
+
+  /** @param {string} name */
+  pathOf(name) {
+    return this.path ? `${this.path}/${name}` : name;
+  }
+
+  /** @param {string} name */
+  open(name) {
+    const branch = this.opened.get(name) ?? new Branch(this.pathOf(name));
+    this.opened.set(name, branch);
+    return branch;
+  }
+
+  /** Reads as many children as are on show, from the first, since keys come and go anywhere among them. */
+  async load() {
+    const load = ++this.#loads;
+    /** @type {Child[]} */
+    const children = [];
+    /** @type {string | undefined} */
+    let after;
+    do {
+      const limit = Math.min(this.#wanted - children.length, LARGEST_REQUEST);
+      /** @type {{children: Child[], next: string | null}} */
+      const page = await request("v1/tree", { query: { path: this.path, after, limit } });
+      if (load !== this.#loads) return;
+      children.push(...page.children);
+      after = page.next ?? undefined;
+    } while (after !== undefined && children.length < this.#wanted);
+    [this.children, this.hasMore] = [children, after !== undefined];
+  }
+
+  async loadMore() {
+    this.#wanted = this.children.length + PAGE;
+    await this.load();
+  }
+
+  /** Loads this branch and the open ones that can be seen below it. */
+  async refresh() {
+    await this.load();
+    for (const { name, branch } of this.children) if (branch) await this.opened.get(name)?.refresh();
+  }
+}

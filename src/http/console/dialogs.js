@@ -1,0 +1,81 @@
+// Signing in, confirming a command, and saying how it went.
+
+import { ApiError, changeToken, request, token } from "./api.js";
+import { byId } from "./dom.js";
+
+const TOAST_MS = 5000;
+
+const signInDialog = /** @type {HTMLDialogElement} */ (byId("sign-in"));
+const confirmDialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
+const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
+let hasAsked = false;
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let toastTimer;
+
+export function startAccount() {
+  byId("account").textContent = token ? "Sign out" : "Sign in";
+  byId("account").addEventListener("click", () => (token ? changeToken(undefined) : signIn()));
+  byId("sign-in-cancel").addEventListener("click", () => signInDialog.close());
+  byId("sign-in-form").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    const bearer = tokenField.value.trim().replace(/^Bearer\s+/i, "");
+    const problem = await tryToken(bearer);
+    if (!problem) return changeToken(bearer);
+    byId("sign-in-problem").textContent = problem;
+    tokenField.select();
+  });
+}
+
+/**
+ * @param {string} bearer
+ * @returns {Promise<string | undefined>} What is wrong with it.
+ */
+async function tryToken(bearer) {
+  if (!/^[ -~]+$/.test(bearer)) return "A token has only printable ASCII characters.";
+  try {
+    await request("v1/tree", { query: { path: "", limit: 1 }, bearer });
+  } catch (error) {
+    // A token that may read no topics can still be an administrator's.
+    if (error instanceof ApiError && error.status !== 403) return error.message;
+  }
+  return undefined;
+}
+
+export function signIn(problem = "") {
+  byId("sign-in-problem").textContent = problem;
+  signInDialog.showModal();
+}
+
+/**
+ * Asks for a token if the gateway wants one, but only once: the user may prefer to look at what is left.
+ * @param {ApiError} error
+ */
+export function signInIfNeeded(error) {
+  if (error.status !== 401 || hasAsked) return;
+  hasAsked = true;
+  signIn(token ? error.message : "");
+}
+
+/**
+ * @param {string} verb
+ * @param {string} subject
+ * @param {string} consequence
+ * @returns {Promise<boolean>}
+ */
+export function confirmed(verb, subject, consequence) {
+  byId("confirm-title").textContent = `${verb} ${subject}?`;
+  byId("confirm-text").textContent = consequence;
+  byId("confirm-yes").textContent = verb;
+  confirmDialog.returnValue = "";
+  confirmDialog.showModal();
+  return new Promise((resolve) => {
+    confirmDialog.addEventListener("close", () => resolve(confirmDialog.returnValue === "yes"), { once: true });
+  });
+}
+
+/** @param {string} text */
+export function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), TOAST_MS);
+}

@@ -1,0 +1,39 @@
+// Numbers and times, as people read them.
+
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const brief = new Intl.NumberFormat("en", { maximumSignificantDigits: 2, roundingPriority: "morePrecision", maximumFractionDigits: 0 });
+const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const calendar = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+
+/** @param {number} number */
+export const count = (number) => whole.format(number);
+
+/**
+ * @param {number} number
+ * @param {string} one
+ */
+export const counted = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+
+/** @param {number | undefined} perSecond */
+export const rate = (perSecond) => (perSecond === undefined ? "–" : `${brief.format(perSecond)}/s`);
+
+/** @param {number} ms */
+export const duration = (ms) => (ms < 1000 ? `${brief.format(ms)} ms` : `${brief.format(ms / 1000)} s`);
+
+/**
+ * The date is left out when it is today's. A stream's ids and a series' timestamps need not be dates at all.
+ * @param {number} ms
+ */
+export function time(ms) {
+  const date = new Date(ms);
+  if (Number.isNaN(date.getTime())) return String(ms);
+  return (date.toDateString() === new Date().toDateString() ? clock : calendar).format(date);
+}
+
+/**
+ * @param {string} text
+ * @param {number} limit
+ */
+export function shortened(text, limit) {
+  return text.length <= limit ? text : `${text.slice(0, limit)}… (${count(text.length - limit)} more characters)`;
+}
