@@ -1,4 +1,4 @@
-//! The `set` and `remove` messages that subscribers receive.
+//! The `set`, `patch` and `remove` messages that subscribers receive.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -54,6 +54,25 @@ impl Message<'_> {
             }
             Change::Removed => {}
         }
+        out.push(b'}');
+    }
+
+    /// Writes the change as a `patch` message. `patch` is a JSON array of RFC 6902 operations.
+    pub(crate) fn write_patch(&self, patch: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(br#"{"op":"patch","topic":"#);
+        write_bytes(out, self.topic.as_bytes());
+        if let Some(time) = self.time {
+            out.extend_from_slice(br#","time":"#);
+            write_integer(out, time);
+        }
+        if let Change::Set(value) = self.change
+            && let Some(length) = value.length()
+        {
+            out.extend_from_slice(br#","length":"#);
+            write_integer(out, length);
+        }
+        out.extend_from_slice(br#","patch":"#);
+        out.extend_from_slice(patch);
         out.push(b'}');
     }
 }

@@ -1,14 +1,19 @@
 //! Path globs that choose topics.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::topic::is_reserved;
 
 /// A path with at most one `*` in each segment, and optionally `**` as its last segment.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Selector(Box<str>);
+pub(crate) struct Selector(Arc<str>);
 
 impl Selector {
+    pub(crate) fn everything() -> Self {
+        Self("**".into())
+    }
+
     /// The text that every selected topic starts with.
     pub(crate) fn literal_prefix(&self) -> &str {
         self.0.split('*').next().unwrap_or_default()
@@ -33,6 +38,59 @@ impl Selector {
             }
         }
         segments.next().is_none()
+    }
+
+    /// Whether some topic could match both.
+    fn overlaps(&self, other: &Self) -> bool {
+        let (mut ours, mut theirs) = (self.0.split('/'), other.0.split('/'));
+        loop {
+            match (ours.next(), theirs.next()) {
+                (None, None) | (Some("**"), Some(_)) | (Some(_), Some("**")) => return true,
+                (Some(a), Some(b)) if segments_overlap(a, b) => {}
+                _ => return false,
+            }
+        }
+    }
+}
+
+fn segments_overlap(a: &str, b: &str) -> bool {
+    let fits = |(head, tail), literal: &str| literal.strip_prefix(head).is_some_and(|rest| rest.ends_with(tail));
+    match (a.split_once('*'), b.split_once('*')) {
+        (None, None) => a == b,
+        (Some(glob), None) => fits(glob, b),
+        (None, Some(glob)) => fits(glob, a),
+        (Some((a_head, a_tail)), Some((b_head, b_tail))) => {
+            (a_head.starts_with(b_head) || b_head.starts_with(a_head))
+                && (a_tail.ends_with(b_tail) || b_tail.ends_with(a_tail))
+        }
+    }
+}
+
+/// The topics that a selector chooses and one grant allows. Each topic is matched against both, so
+/// no reasoning about globs stands between a caller and a topic that is not theirs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    wanted: Selector,
+    granted: Selector,
+}
+
+impl Scope {
+    /// `None` if there can be no such topic.
+    pub(crate) fn new(wanted: &Selector, granted: &Selector) -> Option<Self> {
+        wanted.overlaps(granted).then(|| Self { wanted: wanted.clone(), granted: granted.clone() })
+    }
+
+    /// The longer of the two, so that a user who asks for `**` costs only what their own topics cost.
+    pub(crate) fn literal_prefix(&self) -> &str {
+        std::cmp::max_by_key(self.wanted.literal_prefix(), self.granted.literal_prefix(), |prefix| prefix.len())
+    }
+
+    pub(crate) fn may_match_from(&self, topic: &str) -> bool {
+        self.wanted.may_match_from(topic) && self.granted.may_match_from(topic)
+    }
+
+    pub(crate) fn matches(&self, topic: &str) -> bool {
+        self.wanted.matches(topic) && self.granted.matches(topic)
     }
 }
 
@@ -90,8 +148,33 @@ mod tests {
         }
     }
 
+    #[test]
+    fn selectors_that_share_no_topic_have_no_scope() {
+        for (wanted, granted) in [("a/**", "b/**"), ("a", "a/**"), ("a/*", "a/*/c"), ("a*", "b*"), ("*a", "*b")] {
+            assert_eq!(Scope::new(&wanted.parse().unwrap(), &granted.parse().unwrap()), None, "{wanted} {granted}");
+        }
+    }
+
+    const GLOB: &str = r"([ab]?\*[ab]?|[ab]{1,2})(/([ab]?\*[ab]?|[ab]))?(/\*\*)?";
+
     proptest! {
         #![proptest_config(crate::seeded(1024))]
+        #[test]
+        fn a_scope_has_the_topics_that_match_both(
+            wanted in GLOB,
+            granted in GLOB,
+            topics in prop::collection::vec("[ab]{1,2}(/[ab]{1,2}){0,2}", 16),
+        ) {
+            let (wanted, granted): (Selector, Selector) = (wanted.parse().unwrap(), granted.parse().unwrap());
+            let scope = Scope::new(&wanted, &granted);
+            for topic in &topics {
+                let found = scope.as_ref().is_some_and(|scope| {
+                    topic.starts_with(scope.literal_prefix()) && scope.may_match_from(topic) && scope.matches(topic)
+                });
+                prop_assert_eq!(found, wanted.matches(topic) && granted.matches(topic));
+            }
+        }
+
         #[test]
         fn matching_equals_a_glob_on_each_segment(
             text in r"([ab]?\*[ab]?|[ab]{1,2})(/([ab]?\*[ab]?|[ab]{1,2})){0,2}",

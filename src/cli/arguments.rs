@@ -5,9 +5,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::Failure;
-use crate::config::{Config, ListenAddress};
+use crate::config::auth::StaticToken;
+use crate::config::{Config, ListenAddress, Parsed};
 use crate::control::ServiceCommand;
 use crate::endpoint::Endpoint;
+use crate::grant::Grant;
+use crate::selector::Selector;
+
+const TOKEN_VARIABLE: &str = "REDFLECT_TOKEN";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,6 +56,8 @@ pub(super) enum Command {
     Service(Service),
     /// Enable, disable, quiesce or redrive a queue of a running gateway
     Queue(super::queue::Arguments),
+    /// Print a JWT that is signed with a config's secret
+    Token(super::token::Arguments),
 }
 
 /// A config file, or the flags that stand for one.
@@ -90,15 +97,53 @@ pub(super) struct Target {
     /// The gateway's address [default: http://127.0.0.1:8080]
     #[arg(long, env = "REDFLECT_URL", hide_env_values = true)]
     pub(super) url: Option<String>,
+    /// A token for the gateway. Other users of this machine can see the flag, but not the variable
+    #[arg(long, env = TOKEN_VARIABLE, hide_env_values = true, allow_hyphen_values = true)]
+    pub(super) token: Option<String>,
 }
 
 #[derive(Args)]
+#[command(
+    after_help = "Unless the config has `auth`, the variable REDFLECT_TOKEN sets a token that may do everything."
+)]
 pub(super) struct Run {
     #[command(flatten)]
     pub(super) source: Source,
     /// Where to serve HTTP, in place of the config's http.listen [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", env = "REDFLECT_LISTEN")]
-    pub(super) listen: Option<ListenAddress>,
+    listen: Option<ListenAddress>,
+    /// Let anyone who can reach the gateway read every topic. All else then needs a token
+    #[arg(long, env = "REDFLECT_ANONYMOUS_READ", value_parser = clap::builder::BoolishValueParser::new())]
+    anonymous_read: bool,
+}
+
+impl Run {
+    /// The config, with what the flags and the environment change in it.
+    pub(super) fn load(&self) -> Result<Config, Failure> {
+        let mut config = self.source.load()?;
+        if let Some(address) = self.listen {
+            config.http.listen = Parsed(address);
+        }
+        add_environment_token(&mut config)?;
+        if self.anonymous_read {
+            config.auth.get_or_insert_default().anonymous.push(Grant::Read(Selector::everything()));
+        }
+        Ok(config)
+    }
+}
+
+/// The client commands read the same variable, and a token that was exported for them must not gain
+/// every grant on a gateway whose config says who may do what.
+pub(super) fn add_environment_token(config: &mut Config) -> Result<(), Failure> {
+    let Some(token) = std::env::var_os(TOKEN_VARIABLE) else { return Ok(()) };
+    if config.auth.is_some() {
+        config.warnings.push(format!("{TOKEN_VARIABLE} adds no token of its own, since the config has `auth`"));
+        return Ok(());
+    }
+    let token = StaticToken::new(TOKEN_VARIABLE.into(), &token.to_string_lossy(), Grant::all());
+    let token = token.map_err(|why| Failure::BadInput(format!("{TOKEN_VARIABLE}: {why}")))?;
+    config.auth.get_or_insert_default().tokens.push(token);
+    Ok(())
 }
 
 #[derive(Args)]
@@ -115,6 +160,9 @@ pub(super) struct Watch {
     /// Which topics, such as 'redis/**' or 'redis/user/*'
     #[arg(required = true, value_name = "SELECTOR")]
     pub(super) selectors: Vec<String>,
+    /// Print changes as patches where those are smaller
+    #[arg(long)]
+    pub(super) delta: bool,
     #[command(flatten)]
     pub(super) target: Target,
 }

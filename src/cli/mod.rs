@@ -7,6 +7,7 @@ mod queue;
 mod remote;
 mod run;
 mod status;
+mod token;
 mod verify;
 mod watch;
 
@@ -58,6 +59,7 @@ async fn dispatch(command: Command, builder: GatewayBuilder) -> Result<(), Failu
         Command::Queue(arguments) => queue::queue(arguments).await,
         Command::Status(arguments) => status::status(arguments).await,
         Command::Service(arguments) => status::command_service(arguments).await,
+        Command::Token(arguments) => token::token(arguments),
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde_json::Value;
 use tokio_util::codec::{FramedRead, LinesCodec};
@@ -32,7 +33,15 @@ impl Remote {
         let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| Failure::BadInput("--url must look like http://127.0.0.1:8080".into()))?;
         let tls = TlsFiles::default().client_config(Verify::NAME).map_err(Failure::Failed)?;
+        let mut headers = HeaderMap::new();
+        if let Some(token) = &target.token {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+                .map_err(|_| Failure::BadInput("--token has characters that no token has".into()))?;
+            bearer.set_sensitive(true);
+            headers.insert(AUTHORIZATION, bearer);
+        }
         let client = Client::builder()
+            .default_headers(headers)
             .tls_backend_preconfigured(tls)
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT);
@@ -62,7 +71,11 @@ impl Remote {
         let body: Value = response.json().await.unwrap_or_default();
         let message =
             body["error"]["message"].as_str().map_or_else(|| format!("{origin} answered {status}"), str::to_owned);
-        Err(if status == StatusCode::BAD_REQUEST { Failure::BadInput(message) } else { Failure::Failed(message) })
+        Err(match status {
+            StatusCode::BAD_REQUEST => Failure::BadInput(message),
+            StatusCode::UNAUTHORIZED => Failure::Failed(format!("{message}; give one with --token or REDFLECT_TOKEN")),
+            _ => Failure::Failed(message),
+        })
     }
 
     pub(super) async fn json(&self, method: Method, path: &[&str]) -> Result<Value, Failure> {

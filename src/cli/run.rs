@@ -5,14 +5,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::{Failure, process};
-use crate::config::Parsed;
 use crate::gateway::GatewayBuilder;
 
 pub(super) async fn run(arguments: Run, builder: GatewayBuilder) -> Result<(), Failure> {
-    let mut config = arguments.source.load()?;
-    if let Some(address) = arguments.listen {
-        config.http.listen = Parsed(address);
-    }
+    let config = arguments.load()?;
     let gateway = process::install_metrics(builder).build(config)?;
     let first_signal = process::stop_signal()?;
     let address = gateway.listen_address();

@@ -1,5 +1,6 @@
 //! `redflect verify`.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -10,15 +11,16 @@ use reqwest::Method;
 use super::arguments::Verify;
 use super::remote::{Remote, lines};
 use super::{Failure, print};
-use crate::config::{ReflectorConfig, Service};
+use crate::config::{Config, HttpConfig, ReflectorConfig, Service};
 use crate::gateway::{Difference, GatewayBuilder, Report};
 use crate::message::parse_set;
 use crate::publisher::{Listing, PublishError, Publisher, Rejection, Update};
 
 pub(super) async fn verify(mut arguments: Verify, builder: &GatewayBuilder) -> Result<(), Failure> {
     let config = arguments.source.load()?;
-    builder.build(config.clone())?;
-    arguments.target.url.get_or_insert_with(|| format!("http://{}", config.http.listen.0.0));
+    // Nothing is served here, so the listeners need not be safe, nor their keys readable.
+    builder.build(Config { http: HttpConfig::default(), auth: None, ..config.clone() })?;
+    arguments.target.url.get_or_insert_with(|| admin_url(&config.http));
     let remote = Remote::new(&arguments.target)?;
     let hub = |service: &ReflectorConfig| -> Arc<dyn Publisher> {
         Arc::new(RemoteHub { remote: remote.clone(), service: service.origin.service.clone() })
@@ -33,6 +35,15 @@ pub(super) async fn verify(mut arguments: Verify, builder: &GatewayBuilder) -> R
         }
     }
     if differences > 0 { Err(Failure::Failed(format!("{differences} topics differ from Redis"))) } else { Ok(()) }
+}
+
+/// Where a gateway on this machine serves its admin routes.
+fn admin_url(http: &HttpConfig) -> String {
+    let mut address = http.operations_address().unwrap_or(http.listen.0.0);
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("{}://{address}", http.scheme())
 }
 
 fn print_report(service: &str, report: &Report) -> Result<(), Failure> {

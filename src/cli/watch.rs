@@ -11,7 +11,8 @@ use super::{Failure, print, process};
 
 pub(super) async fn watch(arguments: Watch) -> Result<(), Failure> {
     let remote = Remote::new(&arguments.target)?;
-    let query: Vec<_> = arguments.selectors.iter().map(|selector| ("select", selector.as_str())).collect();
+    let selectors = arguments.selectors.iter().map(|selector| ("select", selector.as_str()));
+    let query: Vec<_> = selectors.chain(arguments.delta.then_some(("delta", "true"))).collect();
     let follow = async {
         let mut lines = pin!(lines(remote.request(Method::GET, &["v1", "events"], &query).await?));
         while let Some(line) = lines.try_next().await? {

@@ -1,27 +1,92 @@
-//! The settings of the HTTP listener.
+//! The settings of the HTTP listeners.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 
+use reqwest::Url;
 use serde::Deserialize;
 
-use super::{ConfigError, Node, Parsed};
+use super::{Bounded, ConfigError, Node, Parsed};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct HttpConfig {
     pub(crate) listen: Parsed<ListenAddress>,
+    pub(crate) operations_listen: Option<Parsed<ListenAddress>>,
+    pub(crate) allowed_origins: Vec<Parsed<AllowedOrigin>>,
+    pub(crate) tls: Option<ServerTls>,
+    /// How long a subscriber's connection may be silent before it carries a heartbeat.
+    pub(crate) heartbeat_seconds: Bounded<1, 3600>,
+    pub(crate) limits: Limits,
 }
 
 impl HttpConfig {
     pub(super) fn read(node: &Node) -> Result<Self, ConfigError> {
         node.read()
     }
+
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    pub(crate) fn operations_address(&self) -> Option<SocketAddr> {
+        self.operations_listen.as_ref().map(|address| address.0.0)
+    }
 }
 
 impl Default for HttpConfig {
     fn default() -> Self {
-        Self { listen: Parsed(ListenAddress((Ipv4Addr::LOCALHOST, 8080).into())) }
+        Self {
+            listen: Parsed(ListenAddress((Ipv4Addr::LOCALHOST, 8080).into())),
+            operations_listen: None,
+            allowed_origins: Vec::new(),
+            tls: None,
+            heartbeat_seconds: Bounded(15),
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// The listeners' certificate chain and its key, as PEM files.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ServerTls {
+    pub(crate) cert_file: PathBuf,
+    pub(crate) key_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Limits {
+    /// On each listener.
+    pub(crate) max_connections: Bounded<1, 10_000_000>,
+    /// On each connection, as are the selectors and the backlog.
+    pub(crate) max_subscriptions: Bounded<1, 65_536>,
+    pub(crate) max_selectors: Bounded<1, 65_536>,
+    pub(crate) max_selector_bytes: Bounded<1, 65_536>,
+    pub(crate) max_backlog_bytes: Bounded<1024, { 16 << 30 }>,
+    /// Of a WebSocket message from a client.
+    pub(crate) max_frame_bytes: Bounded<128, { 16 << 20 }>,
+    pub(crate) max_header_bytes: Bounded<1024, { 256 << 10 }>,
+    pub(crate) max_body_bytes: Bounded<1, { 512 << 20 }>,
+    /// For each of the TLS handshake, a request's headers and its body to arrive.
+    pub(crate) request_timeout_seconds: Bounded<1, 3600>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_connections: Bounded(20_000),
+            max_subscriptions: Bounded(1024),
+            max_selectors: Bounded(1024),
+            max_selector_bytes: Bounded(4096),
+            max_backlog_bytes: Bounded(64 << 20),
+            max_frame_bytes: Bounded(64 << 10),
+            max_header_bytes: Bounded(64 << 10),
+            max_body_bytes: Bounded(16 << 20),
+            request_timeout_seconds: Bounded(30),
+        }
     }
 }
 
@@ -38,5 +103,50 @@ impl FromStr for ListenAddress {
             None => text.parse().ok(),
         };
         address.map(Self).ok_or_else(|| format!("{text:?} is not an address and port; write it like 127.0.0.1:8080"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum AllowedOrigin {
+    Any,
+    /// Spelled as browsers spell it in `Origin`.
+    Exactly(String),
+}
+
+impl FromStr for AllowedOrigin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "*" {
+            return Ok(Self::Any);
+        }
+        // `Url::origin` would not do: it is opaque for the schemes of apps and browser extensions.
+        let origin = Url::parse(text).ok().and_then(|url| {
+            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+            let origin = format!("{}://{}{port}", url.scheme(), url.host_str()?);
+            (url.as_str().trim_end_matches('/') == origin && !origin.contains('*')).then_some(origin)
+        });
+        origin.map(Self::Exactly).ok_or(
+            "an origin is a scheme, a host and perhaps a port, like https://app.example.com, or `*` alone for any",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn origins_are_spelled_as_browsers_send_them() {
+        for (text, expected) in [
+            ("HTTPS://App.Example.com:443/", "https://app.example.com"),
+            ("http://[::1]:3000", "http://[::1]:3000"),
+            ("capacitor://localhost", "capacitor://localhost"),
+        ] {
+            assert_eq!(text.parse(), Ok(AllowedOrigin::Exactly(expected.into())));
+        }
+        for wrong in ["", "null", "example.com", "localhost:3000", "https://a/app", "https://*.a", "https://u@a"] {
+            assert!(wrong.parse::<AllowedOrigin>().is_err(), "{wrong}");
+        }
     }
 }

@@ -9,21 +9,21 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 pub use self::builder::GatewayBuilder;
 pub(crate) use self::verify::{Difference, Report};
 use crate::config::{Config, ConfigError};
 use crate::control::{Control, Services};
-use crate::http::{self, App, RenderMetrics};
+use crate::http::{self, App, Listeners, Policy, RenderMetrics};
 use crate::hub::Hub;
 
-/// A gateway that is built and checked, and has done no I/O yet.
+/// A gateway that is built and checked, and has connected to nothing yet.
 ///
 /// ```no_run
 /// use redflect::{Config, Gateway};
@@ -37,6 +37,7 @@ use crate::hub::Hub;
 /// ```
 pub struct Gateway {
     config: Config,
+    policy: Policy,
     hub: Arc<Hub>,
     services: Services,
     metrics: Option<RenderMetrics>,
@@ -49,9 +50,7 @@ impl Gateway {
         services: Services,
         metrics: Option<RenderMetrics>,
     ) -> Result<Self, ConfigError> {
-        check_listener(config.http.listen.0.0)
-            .map_err(|why| ConfigError::new(why).at("http.listen").in_file(config.file.as_deref()))?;
-        Ok(Self { config, hub, services, metrics })
+        Ok(Self { policy: Policy::new(&config)?, config, hub, services, metrics })
     }
 
     /// A builder that knows the built-in publishers.
@@ -67,25 +66,29 @@ impl Gateway {
     /// Runs the services, and serves HTTP on `listener`, until `stop` resolves. It then turns unready,
     /// and flushes its publishers for up to `shutdownTimeoutSeconds`.
     ///
-    /// Fails at once if `listener` is one that the config does not make safe.
+    /// Fails at once if `listener` is one that the config does not make safe, or if the config's
+    /// `http.operationsListen` cannot be bound.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
-        let address = listener.local_addr()?;
-        check_listener(address).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
-        self.config.warnings.iter().for_each(|warning| warn!("{warning}"));
-
+        let operations = OptionFuture::from(self.config.http.operations_address().map(bind_operations));
+        let listeners = Listeners { main: listener, operations: operations.await.transpose()? };
         let control = Arc::new(Control::default());
+        let app = App::new(self.hub.clone(), control.clone(), self.metrics, self.policy, &listeners)?;
+        self.config.warnings.iter().for_each(|warning| warn!("{warning}"));
+        let scheme = self.config.http.scheme();
+        info!("listening on {scheme}://{}", listeners.main.local_addr()?);
+        if let Some(operations) = &listeners.operations {
+            info!("metrics, health and admin are on {scheme}://{}", operations.local_addr()?);
+        }
+
         control.set_services(self.services.clone());
         let mut services = JoinSet::new();
         for (_, service) in self.services {
             let draining = control.draining.clone();
             services.spawn(async move { service.run(draining).await });
         }
-        let app =
-            App { hub: self.hub.clone(), control: control.clone(), metrics: self.metrics, sockets: TaskTracker::new() };
         let stop_serving = CancellationToken::new();
         let mut server = JoinSet::new();
-        server.spawn(http::serve(listener, app, stop_serving.clone()));
-        info!("listening on http://{address}");
+        server.spawn(http::serve(listeners, app, stop_serving.clone()));
 
         stop.await;
         info!("shutting down");
@@ -105,11 +108,10 @@ impl Gateway {
     }
 }
 
-fn check_listener(address: SocketAddr) -> Result<(), String> {
-    if address.ip().to_canonical().is_loopback() {
-        return Ok(());
-    }
-    Err(format!("{address} is not a loopback address, and the gateway has no authentication; listen on 127.0.0.1"))
+async fn bind_operations(address: SocketAddr) -> io::Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {address}: {error}; change http.operationsListen"))
+    })
 }
 
 impl fmt::Debug for Gateway {

@@ -1,4 +1,4 @@
-//! The status of services, and commands to them.
+//! The status of services, and commands to them. The router asks for the `admin` grant.
 
 use std::sync::Arc;
 
@@ -9,9 +9,11 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value, json};
 
+use super::caller::Caller;
 use super::topics::json_lines;
 use super::{ApiError, App};
 use crate::control::{ServiceCommand, ServiceControl, ServiceStatus};
+use crate::grant::Permission;
 use crate::message::Message;
 
 pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
@@ -21,12 +23,14 @@ pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
 /// A service's topics in the hub, each with its key, as `redflect verify` needs them.
 pub(super) async fn service_topics(
     State(app): State<Arc<App>>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Response, ApiError> {
+    caller.require(Permission::ReadAll)?;
     let Path(name) = name?;
     find_service(&app, &name)?;
     let mut after = None;
-    Ok(json_lines(move |lines| {
+    Ok(json_lines(caller, move |lines| {
         for (topic, key, change) in app.hub.retained_by(&name, &mut after) {
             Message { topic: &topic, change: &change, key: Some(&key), time: None }.write(lines);
             lines.push(b'\n');
@@ -41,12 +45,13 @@ fn find_service(app: &App, name: &str) -> Result<Arc<dyn ServiceControl>, ApiErr
 
 pub(super) async fn command_service(
     State(app): State<Arc<App>>,
+    caller: Caller,
     path: Result<Path<(String, ServiceCommand)>, PathRejection>,
 ) -> Result<Json<ServiceStatus>, ApiError> {
     let Path((name, command)) =
         path.map_err(|_| ApiError::not_found("a service's commands are pause, resume and resync"))?;
     let service = find_service(&app, &name)?;
     service.command(command).map_err(|why| ApiError::new(StatusCode::CONFLICT, "conflict", why))?;
-    tracing::info!(service = name, ?command, "carried out an operator's command");
+    tracing::info!(service = name, ?command, caller = caller.name(), "carried out an operator's command");
     Ok(Json(service.status()))
 }

@@ -1,74 +1,131 @@
 //! The HTTP interface.
 
 mod admin;
+mod auth;
+mod browse;
 mod caller;
 mod console;
 mod error;
+mod limits;
+mod listener;
 mod operations;
+mod origin;
+mod policy;
 mod queues;
+mod routes;
 mod store;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod websocket;
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
+use self::browse::Cursors;
 use self::error::ApiError;
+pub(crate) use self::policy::Policy;
+use crate::config::ConfigError;
 use crate::control::Control;
 use crate::hub::Hub;
+use crate::telemetry::hub::HttpMetrics;
 
-/// How long a subscriber's connection may be silent before it carries a heartbeat.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+/// How long a client gets to take the last that it is sent.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Renders the process's metrics in Prometheus's text format.
 pub(crate) type RenderMetrics = Arc<dyn Fn() -> String + Send + Sync>;
+
+pub(crate) struct Listeners {
+    pub(crate) main: TcpListener,
+    /// Takes metrics, health and admin away from the main one.
+    pub(crate) operations: Option<TcpListener>,
+}
 
 /// What the routes can reach.
 pub(crate) struct App {
     pub(crate) hub: Arc<Hub>,
     pub(crate) control: Arc<Control>,
-    pub(crate) metrics: Option<RenderMetrics>,
-    /// WebSockets, which leave the server's care when they are upgraded.
-    pub(crate) sockets: TaskTracker,
+    metrics: Option<RenderMetrics>,
+    policy: watch::Sender<Arc<Policy>>,
+    /// Where the listeners really are, whatever a later config says.
+    addresses: Vec<SocketAddr>,
+    cursors: Cursors,
+    http_metrics: HttpMetrics,
+}
+
+impl App {
+    /// Fails if `policy` does not make the listeners safe.
+    pub(crate) fn new(
+        hub: Arc<Hub>,
+        control: Arc<Control>,
+        metrics: Option<RenderMetrics>,
+        policy: Policy,
+        listeners: &Listeners,
+    ) -> io::Result<Arc<Self>> {
+        let listeners = std::iter::once(&listeners.main).chain(&listeners.operations);
+        let addresses = listeners.map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()?;
+        admit(&policy, &addresses).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
+        let policy = watch::Sender::new(Arc::new(policy));
+        let (cursors, http_metrics) = (Cursors::new(), HttpMetrics::default());
+        Ok(Arc::new(Self { hub, control, metrics, policy, addresses, cursors, http_metrics }))
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    /// Puts `policy` in force, unless it would leave a listener unsafe. Every open subscription is
+    /// checked against it, and closed or narrowed if it has lost its grants. The certificate, the
+    /// heartbeat and the limits on frames and headers hold for connections from now on.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(crate) async fn replace_policy(&self, policy: Policy) -> Result<(), ConfigError> {
+        admit(&policy, &self.addresses)?;
+        if let Some(jwks) = policy.authenticator.jwks() {
+            jwks.take_over(self.policy().authenticator.jwks()).await;
+        }
+        self.policy.send_replace(Arc::new(policy));
+        Ok(())
+    }
+
+    /// Keeps the JWKS fresh. When it changes, open subscriptions are checked again, as for a new policy.
+    async fn follow_keys(&self) {
+        let mut policies = self.policy.subscribe();
+        loop {
+            let policy = policies.borrow_and_update().clone();
+            tokio::select! {
+                _ = policies.changed() => {}
+                Some(()) = async { Some(policy.authenticator.jwks()?.follow().await) } => self.policy.send_modify(|_| {}),
+            }
+        }
+    }
+}
+
+fn admit(policy: &Policy, addresses: &[SocketAddr]) -> Result<(), ConfigError> {
+    addresses.iter().try_for_each(|address| policy.check_listener(*address))?;
+    policy.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(())
 }
 
 /// Serves until `stop`, then until the open requests and sockets have ended.
-pub(crate) async fn serve(listener: TcpListener, app: App, stop: CancellationToken) {
-    let sockets = app.sockets.clone();
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    // This never fails: axum waits out the errors of `accept`.
-    let _ = axum::serve(listener, router(app)).with_graceful_shutdown(stop.cancelled_owned()).await;
-    sockets.close();
-    sockets.wait().await;
-}
-
-fn router(app: App) -> Router {
-    Router::new()
-        .route("/v1/topics", get(topics::list))
-        .route("/v1/topics/{*topic}", get(topics::one))
-        .route("/v1/events", get(topics::events))
-        .route("/v1/ws", get(websocket::upgrade))
-        .route("/v1/admin/status", get(admin::status))
-        .route("/v1/admin/services/{name}/topics", get(admin::service_topics))
-        .route("/v1/admin/services/{name}/{command}", post(admin::command_service))
-        .route("/metrics", get(operations::metrics))
-        .route("/healthz", get(operations::health))
-        .route("/readyz", get(operations::readiness))
-        .merge(queues::routes())
-        .merge(queues::admin_routes())
-        .merge(store::routes())
-        .merge(console::routes())
-        .fallback(async || ApiError::not_found("there is no such route; try /v1/topics?select=**"))
-        .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", "this route takes another method")
-        })
-        .with_state(Arc::new(app))
+pub(crate) async fn serve(listeners: Listeners, app: Arc<App>, stop: CancellationToken) {
+    let serve = |listener, routes| listener::serve(listener, routes::guarded(routes, &app), &app, &stop);
+    let served = async {
+        match listeners.operations {
+            None => serve(listeners.main, routes::data().merge(routes::operations(&app))).await,
+            Some(second) => {
+                tokio::join!(serve(listeners.main, routes::data()), serve(second, routes::operations(&app)));
+            }
+        }
+    };
+    tokio::select! {
+        () = served => {}
+        () = app.follow_keys() => {}
+    }
 }

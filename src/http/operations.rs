@@ -6,9 +6,12 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 
+use super::caller::Caller;
 use super::{ApiError, App};
+use crate::grant::Permission;
 
-pub(super) async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
+pub(super) async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
+    caller.require(Permission::Metrics)?;
     let render =
         app.metrics.as_ref().ok_or_else(|| ApiError::not_found("this program serves its metrics elsewhere"))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render()))

@@ -1,92 +1,181 @@
 //! The hub over a WebSocket.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, Utf8Bytes, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
 use serde::Deserialize;
-use tokio::time::{Instant, interval_at, timeout};
+use serde_json::json;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::{ApiError, App, HEARTBEAT};
-use crate::hub::{Closed, Framing, Refusal, Session, parse_selectors};
+use super::caller::{Caller, Lease};
+use super::listener::Seat;
+use super::{ApiError, App, CLOSE_TIMEOUT};
+use crate::hub::{Closed, Framing, Refusal, Session};
+use crate::secret::Secret;
 
-const MAX_REQUEST_BYTES: usize = 64 << 10;
 /// Clients send little, and the default of 128 KiB would be most of what an idle one costs.
 const READ_BUFFER_BYTES: usize = 1024;
-/// How long a client gets to take its close frame.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 enum Request {
-    Subscribe { id: String, select: Vec<String> },
-    Unsubscribe { id: String },
+    Subscribe {
+        id: String,
+        select: Vec<String>,
+        #[serde(default)]
+        delta: bool,
+    },
+    Unsubscribe {
+        id: String,
+    },
+    Auth {
+        token: Secret,
+    },
 }
 
+/// The grants are checked before the handshake, so that a plain GET tells a page why its socket failed.
 pub(super) async fn upgrade(
     State(app): State<Arc<App>>,
+    Extension(seat): Extension<Seat>,
+    caller: Caller,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, ApiError> {
-    let upgrade = upgrade?
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .max_frame_size(MAX_REQUEST_BYTES)
-        .max_message_size(MAX_REQUEST_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| app.sockets.track_future(converse(socket, Session::new(app.hub.clone())))))
+    let (readable, limits) = (caller.readable()?.clone(), caller.limits());
+    let max_bytes = limits.max_frame_bytes.count();
+    let upgrade = upgrade?.read_buffer_size(READ_BUFFER_BYTES).max_frame_size(max_bytes).max_message_size(max_bytes);
+    Ok(upgrade.on_upgrade(async move |mut socket| {
+        let session = Session::new(app.hub.clone(), readable, limits);
+        let ending = Conversation { app, session, lease: Lease::new(caller), max_bytes }.run(&mut socket).await;
+        if let Ending::Refused(refusal) = ending {
+            let _ = timeout(CLOSE_TIMEOUT, Box::pin(close(&mut socket, refusal))).await;
+        }
+        drop(seat);
+    }))
 }
 
-async fn converse(mut socket: WebSocket, mut session: Session) {
-    if let Some((code, refusal)) = exchange(&mut socket, &mut session).await {
-        drop(session);
-        let farewell = Message::Close(Some(CloseFrame { code, reason: refusal.message.into() }));
-        let _ = timeout(CLOSE_TIMEOUT, socket.send(farewell)).await;
+enum Ending {
+    ClientGone,
+    Refused(Refusal),
+}
+
+impl<T: Into<Refusal>> From<T> for Ending {
+    fn from(reason: T) -> Self {
+        Self::Refused(reason.into())
     }
 }
 
-/// Returns what to tell the client on closing, unless it has gone.
-async fn exchange(socket: &mut WebSocket, session: &mut Session) -> Option<(u16, Refusal)> {
-    let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
-    let closed = loop {
-        let outgoing = tokio::select! {
-            request = socket.recv(), if !session.has_replies() => {
-                match request? {
-                    Ok(Message::Text(text)) => handle(session, &text),
-                    Ok(Message::Binary(_)) => session.refuse(None, &Refusal::new("bad-request", "send JSON in text frames")),
-                    Ok(_) => {}
-                    Err(_) => {
-                        let why = format!("the frame is malformed, or over {MAX_REQUEST_BYTES} bytes");
-                        return Some((close_code::POLICY, Refusal::new("bad-request", why)));
-                    }
+struct Conversation {
+    app: Arc<App>,
+    session: Session,
+    lease: Lease,
+    max_bytes: usize,
+}
+
+impl Conversation {
+    async fn run(&mut self, socket: &mut WebSocket) -> Ending {
+        let period = self.app.policy().heartbeat;
+        let mut heartbeats = interval_at(Instant::now() + period, period);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            // The lease comes first, so that nothing is sent once it has ended.
+            let step = tokio::select! {
+                biased;
+                checked = self.lease.changed() => checked.map(|()| self.reauthorise()).map_err(Ending::from),
+                _ = heartbeats.tick() => {
+                    self.session.shrink();
+                    self.send(socket, Message::Ping(Default::default())).await
                 }
-                continue;
+                request = socket.recv(), if !self.session.has_replies() => self.receive(request).await,
+                frame = self.session.next_frame(Framing::JsonArray) => match frame.map(Utf8Bytes::try_from) {
+                    Ok(Ok(text)) => self.send(socket, Message::Text(text)).await,
+                    Ok(Err(_)) => Err(Ending::ClientGone),
+                    Err(closed) => Err(closed.refusal().into()),
+                },
+            };
+            if let Err(ending) = step {
+                return ending;
             }
-            frame = session.next_frame(Framing::JsonArray) => match frame {
-                Ok(frame) => Message::Text(Utf8Bytes::try_from(frame).ok()?),
-                Err(closed) => break closed,
-            },
-            _ = heartbeats.tick() => Message::Ping(Default::default()),
-        };
-        tokio::select! {
-            biased;
-            sent = socket.send(outgoing) => sent.ok()?,
-            () = session.too_slow() => break Closed::TooSlow,
         }
-    };
-    Some((if closed == Closed::TooSlow { close_code::POLICY } else { close_code::AWAY }, closed.refusal()))
+    }
+
+    fn reauthorise(&mut self) {
+        self.session.reauthorise(self.lease.readable(), self.lease.caller.limits());
+    }
+
+    /// A client that does not read is still held to its backlog, its token and the gateway's shutdown.
+    async fn send(&mut self, socket: &mut WebSocket, message: Message) -> Result<(), Ending> {
+        let mut sent = pin!(socket.send(message));
+        loop {
+            tokio::select! {
+                biased;
+                sent = &mut sent => return sent.map_err(|_| Ending::ClientGone),
+                () = self.session.too_slow() => return Err(Closed::TooSlow.refusal().into()),
+                () = async { self.app.hub.closed().await; sleep(CLOSE_TIMEOUT).await } => return Err(Ending::ClientGone),
+                checked = self.lease.changed() => checked?,
+            }
+            self.reauthorise();
+        }
+    }
+
+    async fn receive(&mut self, received: Option<Result<Message, axum::Error>>) -> Result<(), Ending> {
+        match received.ok_or(Ending::ClientGone)? {
+            Ok(Message::Text(text)) => self.carry_out(&text).await?,
+            Ok(Message::Binary(_)) => {
+                self.session.reply(&Refusal::new("bad-request", "send JSON in text frames").to_message(None));
+            }
+            Ok(_) => {}
+            Err(_) => {
+                let why =
+                    format!("the frame is malformed, or over {} bytes (http.limits.maxFrameBytes)", self.max_bytes);
+                return Err(Refusal::new("bad-frame", why).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails only for what ends the connection. Any other refusal is answered.
+    async fn carry_out(&mut self, text: &str) -> Result<(), Refusal> {
+        let result = match serde_json::from_str(text) {
+            Ok(Request::Subscribe { id, select, delta }) => self.session.subscribe(&id, &select, delta),
+            Ok(Request::Unsubscribe { id }) => self.session.unsubscribe(&id),
+            Ok(Request::Auth { token }) => Box::pin(self.renew(token)).await,
+            Err(error) => Err(Refusal::new("bad-request", format!("this is not a request: {error}"))),
+        };
+        match result {
+            Err(refusal) if refusal.code == "token-expired" => return Err(refusal),
+            Err(refusal) => {
+                let request: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+                self.session.reply(&refusal.to_message(request["id"].as_str()));
+            }
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    async fn renew(&mut self, token: Secret) -> Result<(), Refusal> {
+        self.lease.renew(token).await.inspect_err(|_| self.app.http_metrics.refused_tokens.increment(1))?;
+        self.session.reply(&json!({ "op": "authenticated" }));
+        self.reauthorise();
+        Ok(())
+    }
 }
 
-fn handle(session: &mut Session, text: &str) {
-    let result = match serde_json::from_str(text) {
-        Ok(Request::Subscribe { id, select }) => {
-            parse_selectors(&select).and_then(|selectors| session.subscribe(&id, selectors))
-        }
-        Ok(Request::Unsubscribe { id }) => session.unsubscribe(&id),
-        Err(error) => Err(Refusal::new("bad-request", format!("this is not a request: {error}"))),
+async fn close(socket: &mut WebSocket, refusal: Refusal) -> Option<()> {
+    let code = match refusal.code {
+        "token-expired" | "unauthorized" => 4401,
+        "forbidden" | "forbidden-origin" | "forbidden-host" => 4403,
+        "shutting-down" => close_code::AWAY,
+        _ => close_code::POLICY,
     };
-    if let Err(refusal) = result {
-        let request: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
-        session.refuse(request["id"].as_str(), &refusal);
-    }
+    let error = Utf8Bytes::try_from(Framing::JsonArray.single(&refusal.to_message(None))).ok()?;
+    socket.send(Message::Text(error)).await.ok()?;
+    socket.send(Message::Close(Some(CloseFrame { code, reason: refusal.code.into() }))).await.ok()?;
+    // Closing with input unread would reset the connection, and could take the reason with it.
+    while code != close_code::AWAY && socket.recv().await?.is_ok() {}
+    Some(())
 }

@@ -3,12 +3,18 @@
 //! One lock covers the topics and the subscriptions, so a subscriber's snapshot and its changes have
 //! one order. Nothing is encoded or written under it.
 
+mod browse;
+mod edits;
 mod event;
 mod outbox;
+mod patch;
 mod publisher;
+mod selection;
 mod session;
 mod store;
 mod subscriptions;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,10 +22,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::event::Event;
+pub(crate) use self::event::{Event, Framing};
 pub(crate) use self::outbox::Closed;
 pub(crate) use self::publisher::HubPublisher;
-pub(crate) use self::session::{Framing, Refusal, Session, parse_selectors};
+pub(crate) use self::selection::{Refusal, Selection};
+pub(crate) use self::session::Session;
 pub(crate) use self::store::Walk;
 use self::store::{Owned, Store};
 use self::subscriptions::Subscriptions;
@@ -60,6 +67,11 @@ impl Hub {
     /// The next few topics of a service, with their keys. `after` is `None` at the start and at the end.
     pub(crate) fn retained_by(&self, service: &str, after: &mut Option<Arc<str>>) -> Vec<Owned> {
         self.inner.lock().store.retained_by(service, after)
+    }
+
+    /// Resolves once [`close`](Self::close) has been called.
+    pub(crate) async fn closed(&self) {
+        self.closing.cancelled().await;
     }
 
     /// Ends every session, once it has sent what it has queued.

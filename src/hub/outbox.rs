@@ -1,16 +1,16 @@
 //! What one client has yet to be sent: the newest event of each topic, in order of arrival.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hashlink::LinkedHashMap;
+use hashbrown::HashTable;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::event::{Content, Event};
-use crate::state::State;
+use super::event::Event;
 
-/// What a client may fall behind by, counting each topic once.
-const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// An empty queue keeps room for this many events, so that a busy client's batches allocate nothing.
+const KEPT_CAPACITY: usize = 2048;
 
 /// Why the hub ends a session.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,12 +19,16 @@ pub(crate) enum Closed {
     ShuttingDown,
 }
 
-/// What an event replaces when both are waiting.
-#[derive(PartialEq, Eq, Hash)]
-enum Subject {
-    Topic(Arc<str>),
-    /// A state replaces only itself, so that even a short `stale` is seen.
-    Status(Arc<str>, State),
+/// An event, as it is offered to many outboxes.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery<'a> {
+    /// Tells deliveries apart, since several of a client's subscriptions may match one.
+    pub(super) number: u64,
+    /// The hash of the event's topic, if it has one.
+    pub(super) hash: Option<u64>,
+    pub(super) whole: &'a Arc<Event>,
+    /// What to send instead if the client has been sent the topic's previous version.
+    pub(super) delta: Option<&'a Arc<Event>>,
 }
 
 #[derive(Default)]
@@ -35,33 +39,34 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    events: LinkedHashMap<Subject, Arc<Event>>,
+    /// Each with its topic's hash, or zero.
+    events: VecDeque<(u64, Arc<Event>)>,
+    /// Where each topic's event is, counted from the first event ever pushed.
+    positions: HashTable<usize>,
+    /// The position of the front of `events`.
+    front: usize,
     bytes: usize,
-    /// The number of the last event pushed, since several subscriptions may match one event.
-    last_pushed: u64,
+    max_bytes: usize,
+    last_number: u64,
     overflowed: bool,
 }
 
 impl Outbox {
+    /// Sets what the client may fall behind by.
+    pub(super) fn limit(&self, max_bytes: usize) {
+        self.queue.lock().max_bytes = max_bytes;
+    }
+
     /// Returns whether the client must be woken through `ready`.
-    pub(super) fn push(&self, event: &Arc<Event>, number: u64) -> bool {
+    pub(super) fn push(&self, delivery: Delivery<'_>) -> bool {
         let queue = &mut *self.queue.lock();
-        if queue.overflowed || std::mem::replace(&mut queue.last_pushed, number) == number {
+        if queue.overflowed || std::mem::replace(&mut queue.last_number, delivery.number) == delivery.number {
             return false;
         }
         let was_empty = queue.events.is_empty();
-        // A topic keeps its place, or one that changes often would never reach the front. A state
-        // goes to the back, because it speaks of all that came before it.
-        let replaced = match &event.content {
-            Content::Change { topic, .. } => queue.events.replace(Subject::Topic(topic.clone()), event.clone()),
-            Content::Status { service, state } => {
-                queue.events.insert(Subject::Status(service.clone(), *state), event.clone())
-            }
-            Content::Reply(_) => return false,
-        };
-        queue.bytes = queue.bytes + event.weight() - replaced.map_or(0, |old| old.weight());
+        let weight = queue.insert(delivery);
         // One value of any size may wait: the limit is for clients that are slow, not for large values.
-        if queue.bytes - event.weight() > MAX_BACKLOG_BYTES {
+        if queue.bytes - weight > queue.max_bytes {
             *queue = Queue { overflowed: true, ..Queue::default() };
             return true;
         }
@@ -69,19 +74,27 @@ impl Outbox {
     }
 
     /// Moves events to `taken`, oldest first, until they weigh `budget` bytes.
-    pub(super) fn take(&self, mut budget: usize, taken: &mut impl Extend<Arc<Event>>) -> Result<(), Closed> {
+    pub(super) fn take(&self, mut budget: usize, taken: &mut VecDeque<Arc<Event>>) -> Result<(), Closed> {
         let queue = &mut *self.queue.lock();
-        while budget > 0
-            && let Some((_, event)) = queue.events.pop_front()
-        {
-            queue.bytes -= event.weight();
-            budget = budget.saturating_sub(event.weight());
-            taken.extend([event]);
+        if queue.bytes <= budget {
+            taken.extend(queue.events.drain(..).map(|(_, event)| event));
+            queue.positions.clear();
+            (queue.front, queue.bytes) = (0, 0);
+            if queue.events.capacity() > KEPT_CAPACITY {
+                queue.shrink();
+            }
         }
-        if queue.events.is_empty() && queue.events.capacity() > 256 {
-            queue.events = LinkedHashMap::new();
+        while budget > 0
+            && let Some(event) = queue.pop()
+        {
+            budget = budget.saturating_sub(event.weight());
+            taken.push_back(event);
         }
         if queue.overflowed { Err(Closed::TooSlow) } else { Ok(()) }
+    }
+
+    pub(super) fn shrink(&self) {
+        self.queue.lock().shrink();
     }
 
     pub(super) fn has_overflowed(&self) -> bool {
@@ -92,6 +105,44 @@ impl Outbox {
     pub(super) async fn overflow(&self) {
         while !self.has_overflowed() {
             self.ready.notified().await;
+        }
+    }
+}
+
+impl Queue {
+    /// Returns the weight of the event that it queued.
+    fn insert(&mut self, Delivery { hash, whole, delta, .. }: Delivery<'_>) -> usize {
+        let Self { events, positions, front, bytes, .. } = self;
+        if let Some(hash) = hash {
+            let same_topic = |(other, event): &(u64, Arc<Event>)| *other == hash && event.topic() == whole.topic();
+            // A topic keeps its place, or one that changes often would never reach the front. The
+            // client now misses a version, so a patch would not fit what it holds.
+            if let Some(position) = positions.find(hash, |position| same_topic(&events[position - *front])) {
+                let skipped = std::mem::replace(&mut events[position - *front].1, whole.clone());
+                *bytes = *bytes + whole.weight() - skipped.weight();
+                return whole.weight();
+            }
+            positions.insert_unique(hash, *front + events.len(), |position| events[position - *front].0);
+        }
+        let event = delta.unwrap_or(whole);
+        events.push_back((hash.unwrap_or(0), event.clone()));
+        *bytes += event.weight();
+        event.weight()
+    }
+
+    fn pop(&mut self) -> Option<Arc<Event>> {
+        let (hash, event) = self.events.pop_front()?;
+        if let Ok(entry) = self.positions.find_entry(hash, |position| *position == self.front) {
+            entry.remove();
+        }
+        self.front += 1;
+        self.bytes -= event.weight();
+        Some(event)
+    }
+
+    fn shrink(&mut self) {
+        if self.events.is_empty() {
+            (self.events, self.positions) = Default::default();
         }
     }
 }

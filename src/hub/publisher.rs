@@ -31,13 +31,8 @@ impl HubPublisher {
         while work < WORK_PER_TURN
             && let Some(update) = updates.split_off_first()
         {
-            inner.store.apply(&self.service, update);
-            let content = || Content::Change {
-                topic: update.topic.clone(),
-                change: update.change.clone(),
-                time: update.series_time(),
-            };
-            work += 1 + inner.subscriptions.deliver(&update.topic, content, &mut wake.0);
+            let previous = inner.store.apply(&self.service, update);
+            work += 1 + inner.subscriptions.deliver(update, previous, &mut wake.0);
         }
     }
 }

@@ -1,17 +1,18 @@
 //! The retained value of every topic, in order of name.
 
+use std::collections::btree_map::Range;
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use super::event::{Content, Event};
 use crate::properties::Property;
 use crate::publisher::Update;
-use crate::selector::Selector;
+use crate::selector::{Scope, Selector};
 use crate::value::Change;
 
-/// One step of a walk looks at this many topics, and takes this many bytes, at most.
-const STEP_TOPICS: usize = 2048;
+/// One step of a walk makes about this many comparisons with a topic, and takes this many bytes.
+pub(super) const STEP_TOPICS: usize = 2048;
 const STEP_BYTES: usize = 128 << 10;
 
 /// A topic, its Redis key, and its latest value.
@@ -42,23 +43,30 @@ impl Retained {
         self.values()
             .map(|(time, change)| Event::new(Content::Change { topic: topic.clone(), change: change.clone(), time }))
     }
+
+    fn into_latest(self) -> Option<Change> {
+        match self.values {
+            Values::Latest(change) => Some(change),
+            Values::Series(mut series) => series.pop_back().map(|(_, change)| change),
+        }
+    }
 }
 
-/// A position among the topics that some selectors choose. It holds no lock, so it may see a topic
+/// A position among the topics in some scopes. It holds no lock, so it may see a topic
 /// as it was at any time since the walk began, but it sees each at most once.
 pub(crate) struct Walk {
-    selectors: Arc<[Selector]>,
+    scopes: Arc<[Scope]>,
     current: usize,
     after: Option<Arc<str>>,
 }
 
 impl Walk {
-    pub(crate) fn new(selectors: Arc<[Selector]>) -> Self {
-        Self { selectors, current: 0, after: None }
+    pub(crate) fn new(scopes: Arc<[Scope]>) -> Self {
+        Self { scopes, current: 0, after: None }
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.current == self.selectors.len()
+        self.current == self.scopes.len()
     }
 }
 
@@ -68,28 +76,28 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn apply(&mut self, service: &Arc<str>, update: &Update) {
+    /// Returns what the topic held before.
+    pub(super) fn apply(&mut self, service: &Arc<str>, update: &Update) -> Option<Change> {
         if update.change == Change::Removed || update.properties.has(Property::DoNotRetainValue) {
-            self.topics.remove(&update.topic);
-            return;
+            return self.topics.remove(&update.topic)?.into_latest();
         }
-        let values = match update.series_time() {
-            None => Values::Latest(update.change.clone()),
-            Some(time) => {
-                let mut series = match self.topics.remove(&update.topic) {
-                    Some(Retained { values: Values::Series(series), .. }) => series,
-                    _ => VecDeque::new(),
-                };
-                // Publishing the same update twice must be harmless.
-                if series.back().is_none_or(|(_, latest)| *latest != update.change) {
-                    series.push_back((time, update.change.clone()));
-                }
-                series.drain(..series.len().saturating_sub(Property::SERIES_LENGTH));
-                Values::Series(series)
-            }
+        let retained = |values| Retained { service: service.clone(), key: update.key.clone(), values };
+        let Some(time) = update.series_time() else {
+            let latest = retained(Values::Latest(update.change.clone()));
+            return self.topics.insert(update.topic.clone(), latest)?.into_latest();
         };
-        self.topics
-            .insert(update.topic.clone(), Retained { service: service.clone(), key: update.key.clone(), values });
+        let mut series = match self.topics.remove(&update.topic) {
+            Some(Retained { values: Values::Series(series), .. }) => series,
+            _ => VecDeque::new(),
+        };
+        let previous = series.back().map(|(_, latest)| latest.clone());
+        // Publishing the same update twice must be harmless.
+        if previous.as_ref() != Some(&update.change) {
+            series.push_back((time, update.change.clone()));
+        }
+        series.drain(..series.len().saturating_sub(Property::SERIES_LENGTH));
+        self.topics.insert(update.topic.clone(), retained(Values::Series(series)));
+        previous
     }
 
     pub(super) fn get(&self, topic: &str) -> Option<Event> {
@@ -112,30 +120,56 @@ impl Store {
         found
     }
 
-    fn from(&self, start: Bound<&str>) -> impl Iterator<Item = (&Arc<str>, &Retained)> {
+    fn from(&self, start: Bound<&str>) -> Range<'_, Arc<str>, Retained> {
         self.topics.range::<str, _>((start, Bound::Unbounded))
     }
 
     /// Takes one step, short enough to be taken under the hub's lock.
     pub(super) fn advance(&self, walk: &mut Walk, mut found: impl FnMut(Event)) {
-        let Some((selector, earlier)) = walk.selectors.get(..=walk.current).and_then(<[_]>::split_last) else { return };
-        let prefix = selector.literal_prefix();
+        let Some((scope, earlier)) = walk.scopes.get(..=walk.current).and_then(<[_]>::split_last) else { return };
         let after = walk.after.take();
-        let start = after.as_deref().map_or(Bound::Included(prefix), Bound::Excluded);
-        let candidates = self.from(start).take_while(|(topic, _)| selector.may_match_from(topic));
-        let mut bytes = 0;
-        for (looked_at, (topic, retained)) in candidates.enumerate() {
-            if selector.matches(topic) && !earlier.iter().any(|earlier| earlier.matches(topic)) {
-                for event in retained.events(topic) {
-                    bytes += event.weight();
-                    found(event);
+        let start = after.as_deref().map_or(Bound::Included(scope.literal_prefix()), Bound::Excluded);
+        let (mut comparisons, mut bytes) = (0, 0);
+        for (topic, retained) in self.from(start).take_while(|(topic, _)| scope.may_match_from(topic)) {
+            comparisons += 1;
+            if scope.matches(topic) {
+                comparisons += earlier.len();
+                if !earlier.iter().any(|earlier| earlier.matches(topic)) {
+                    retained.events(topic).inspect(|event| bytes += event.weight()).for_each(&mut found);
                 }
             }
-            if looked_at >= STEP_TOPICS || bytes >= STEP_BYTES {
+            if comparisons >= STEP_TOPICS || bytes >= STEP_BYTES {
                 walk.after = Some(topic.clone());
                 return;
             }
         }
         walk.current += 1;
+    }
+
+    /// Takes one step through the `readable` topics that start with `within`, in order of name. Returns
+    /// the last topic looked at, readable or not, or `None` at the end.
+    pub(super) fn visit(
+        &self,
+        readable: &[Selector],
+        within: &str,
+        start: Bound<&str>,
+        mut visitor: impl FnMut(&Arc<str>) -> ControlFlow<()>,
+    ) -> Option<Arc<str>> {
+        let (mut topics, mut comparisons) = (self.from(start), 0);
+        loop {
+            let (topic, _) = topics.next().filter(|(topic, _)| topic.starts_with(within))?;
+            if readable.iter().any(|selector| selector.matches(topic)) {
+                if visitor(topic).is_break() {
+                    return Some(topic.clone());
+                }
+            } else if !readable.iter().any(|selector| selector.may_match_from(topic)) {
+                let next = readable.iter().map(Selector::literal_prefix).filter(|prefix| *prefix > &**topic).min()?;
+                topics = self.from(Bound::Included(next));
+            }
+            comparisons += readable.len();
+            if comparisons >= STEP_TOPICS {
+                return Some(topic.clone());
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The hub's metrics.
+//! The metrics of the hub and of the listeners.
 
 use metrics::{Counter, Gauge};
 
@@ -15,6 +15,25 @@ impl Default for HubMetrics {
             clients: metric!(gauge "redflect_hub_clients", "Open WebSocket and SSE connections.", labels),
             messages: metric!(counter "redflect_hub_messages_total", "Messages sent to those connections.", labels),
             slow_clients: metric!(counter "redflect_hub_slow_clients_total", "Connections closed as too slow.", labels),
+        }
+    }
+}
+
+pub(crate) struct HttpMetrics {
+    pub(crate) refused_connections: Counter,
+    pub(crate) refused_tokens: Counter,
+}
+
+impl Default for HttpMetrics {
+    fn default() -> Self {
+        let labels: &[(&str, &str); 0] = &[];
+        Self {
+            refused_connections: metric!(
+                counter "redflect_http_refused_connections_total", "Connections past maxConnections.", labels
+            ),
+            refused_tokens: metric!(
+                counter "redflect_http_refused_tokens_total", "Tokens that were not accepted.", labels
+            ),
         }
     }
 }

@@ -1,0 +1,100 @@
+//! Keeps other sites' pages from using a visitor's browser to reach the gateway.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+
+use super::{ApiError, App, Policy};
+use crate::config::http::AllowedOrigin;
+
+/// A route may set its own.
+const DEFAULT_HEADERS: [(HeaderName, &str); 3] = [
+    (header::CACHE_CONTROL, "no-store"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    // A `<script>` or `<img>` sends no `Origin`, so it is the browser that must refuse those.
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+/// Where a request comes from and whom it is meant for, as far as a browser vouches for it.
+#[derive(Clone)]
+pub(super) struct Provenance {
+    origin: Option<Box<str>>,
+    host: Option<Box<str>>,
+}
+
+impl Provenance {
+    /// Copies the text, since a header's value keeps the connection's whole read buffer alive.
+    pub(super) fn of(headers: &HeaderMap) -> Self {
+        let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
+        Self { origin: text(header::ORIGIN), host: text(header::HOST) }
+    }
+
+    pub(super) fn check(&self, policy: &Policy) -> Result<(), ApiError> {
+        let listed = || {
+            policy.origins.iter().filter_map(|allowed| match allowed {
+                AllowedOrigin::Exactly(origin) => Some(origin.as_str()),
+                AllowedOrigin::Any => None,
+            })
+        };
+        // A site that points its own name at 127.0.0.1 is its own origin, and only `Host` shows it.
+        if let Some(host) = self.host.as_deref().filter(|_| policy.authenticator.is_open())
+            && !is_loopback(host)
+            && !listed().any(|origin| is_origin_of(origin, host))
+        {
+            let message = "without `auth`, the gateway answers only to localhost, loopback addresses and the hosts \
+                           in http.allowedOrigins";
+            return Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden-host", message));
+        }
+        let Some(origin) = self.origin.as_deref() else { return Ok(()) };
+        // A proxy may have ended TLS, so either scheme can be ours unless we end it ourselves.
+        let is_own = self.host.as_deref().is_some_and(|host| is_origin_of(origin, host))
+            && (policy.tls.is_none() || origin.starts_with("https://"));
+        if is_own || policy.origins.contains(&AllowedOrigin::Any) || listed().any(|listed| listed == origin) {
+            return Ok(());
+        }
+        let message = "pages from this origin may not use the gateway; add it to http.allowedOrigins";
+        Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden-origin", message))
+    }
+}
+
+fn is_origin_of(origin: &str, host: &str) -> bool {
+    [("http://", ":80"), ("https://", ":443")].into_iter().any(|(scheme, default_port)| {
+        let host = host.strip_suffix(default_port).unwrap_or(host);
+        origin.strip_prefix(scheme).is_some_and(|authority| authority.eq_ignore_ascii_case(host))
+    })
+}
+
+fn is_loopback(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().to_ascii_lowercase();
+    let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
+    name == "localhost" || name.ends_with(".localhost") || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+pub(super) async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let mut response = match Provenance::of(request.headers()).check(&app.policy()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
+    };
+    for (name, value) in DEFAULT_HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Allows every origin that reaches it, so it must stand behind [`guard`]. Cookies are never allowed.
+pub(super) fn cors() -> CorsLayer {
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::mirror_request())
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::RETRY_AFTER, header::WWW_AUTHENTICATE])
+        .max_age(Duration::from_secs(600))
+}

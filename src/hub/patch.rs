@@ -1,0 +1,225 @@
+//! RFC 6902 patches between two values. They are cut from the values' text, so numbers keep their digits.
+
+use std::fmt::Display;
+
+use hashlink::LinkedHashMap;
+use serde_json::value::RawValue;
+
+use super::edits;
+use crate::json::{self, write_bytes};
+use crate::value::{Change, Form, Value};
+
+/// Each level is parsed again, so anything deeper is replaced whole.
+const MAX_DEPTH: usize = 16;
+/// Comparing two arrays costs up to the square of this.
+const MAX_EDITS: usize = 1024;
+/// The length of an operation without its path and value.
+const OPERATION_BYTES: usize = 32;
+
+/// A `patch` message can change neither the type nor whether there is a `length`.
+pub(super) fn is_possible(base: &Value, change: &Change) -> bool {
+    let shape = |value: &Value| (value.kind(), value.form(), value.length().is_some());
+    matches!(change, Change::Set(value) if value.form() == Form::Json && shape(value) == shape(base))
+}
+
+/// The patch from `base` to the changed value, if it is at most two thirds of that value's size.
+pub(super) fn between(base: &Value, change: &Change) -> Option<Vec<u8>> {
+    let Change::Set(value) = change else { return None };
+    diff(json::as_text(base.payload())?, json::as_text(value.payload())?, value.payload().len() * 2 / 3)
+}
+
+fn diff(old: &str, new: &str, max_bytes: usize) -> Option<Vec<u8>> {
+    let mut patch = Patch { text: vec![b'['], path: String::new(), depth: 0 };
+    patch.change_inside(old, new, max_bytes)?;
+    patch.text.pop_if(|last| *last == b',');
+    patch.text.push(b']');
+    Some(patch.text)
+}
+
+struct Patch {
+    /// The operations so far, each followed by a comma.
+    text: Vec<u8>,
+    /// A JSON pointer to the values being compared.
+    path: String,
+    depth: usize,
+}
+
+impl Patch {
+    /// Changes the value at `path` in whichever way is shorter: piece by piece, or whole.
+    fn change(&mut self, old: &str, new: &str) {
+        let start = self.text.len();
+        if old != new && self.change_inside(old, new, start + OPERATION_BYTES + self.path.len() + new.len()).is_none() {
+            self.text.truncate(start);
+            self.operation("replace", Some(new));
+        }
+    }
+
+    /// Gives up unless both are objects or both arrays, or once the text is longer than `limit`.
+    fn change_inside(&mut self, old: &str, new: &str, limit: usize) -> Option<()> {
+        match (old.as_bytes().first()?, new.as_bytes().first()?) {
+            _ if self.depth == MAX_DEPTH => None,
+            (b'{', b'{') => self.change_members(old, new, limit),
+            (b'[', b'[') => self.change_elements(old, new, limit),
+            _ => None,
+        }
+    }
+
+    fn change_members(&mut self, old: &str, new: &str, limit: usize) -> Option<()> {
+        let members = |text| serde_json::from_str::<LinkedHashMap<String, &RawValue>>(text).ok();
+        let (mut old, new) = (members(old)?, members(new)?);
+        let escaped = |name: &str| name.replace('~', "~0").replace('/', "~1");
+        for (name, value) in &new {
+            match old.remove(name) {
+                Some(old) if old.get() == value.get() => {}
+                Some(old) => self.at(escaped(name), limit, |patch| patch.change(old.get(), value.get()))?,
+                None => self.at(escaped(name), limit, |patch| patch.operation("add", Some(value.get())))?,
+            }
+        }
+        old.keys().try_for_each(|name| self.at(escaped(name), limit, |patch| patch.operation("remove", None)))
+    }
+
+    fn change_elements(&mut self, old: &str, new: &str, limit: usize) -> Option<()> {
+        let elements = |text| -> Option<Vec<&str>> {
+            Some(serde_json::from_str::<Vec<&RawValue>>(text).ok()?.into_iter().map(RawValue::get).collect())
+        };
+        let (old, new) = (elements(old)?, elements(new)?);
+        // A removal and an insertion may make one operation.
+        let max_edits = (2 * limit.saturating_sub(self.text.len()) / OPERATION_BYTES).min(MAX_EDITS);
+        let hunks = edits::hunks(&old, &new, max_edits).unwrap_or_else(|| vec![(0..old.len(), 0..new.len())]);
+        for (removed, added) in hunks {
+            // All that comes before the hunk is as in `new` by now, so its indices are the right ones.
+            let (mut removed, end) = (old[removed].iter(), added.end);
+            for (index, value) in added.clone().zip(&new[added]) {
+                match removed.next() {
+                    Some(old) if old == value => {}
+                    Some(old) => self.at(index, limit, |patch| patch.change(old, value))?,
+                    None => self.at(index, limit, |patch| patch.operation("add", Some(value)))?,
+                }
+            }
+            removed.try_for_each(|_| self.at(end, limit, |patch| patch.operation("remove", None)))?;
+        }
+        Some(())
+    }
+
+    /// Runs `write` one level further down.
+    fn at(&mut self, step: impl Display, limit: usize, write: impl FnOnce(&mut Self)) -> Option<()> {
+        let length = self.path.len();
+        self.path += &format!("/{step}");
+        self.depth += 1;
+        write(self);
+        self.depth -= 1;
+        self.path.truncate(length);
+        (self.text.len() <= limit).then_some(())
+    }
+
+    fn operation(&mut self, name: &str, value: Option<&str>) {
+        self.text.extend_from_slice(br#"{"op":"#);
+        write_bytes(&mut self.text, name.as_bytes());
+        self.text.extend_from_slice(br#","path":"#);
+        write_bytes(&mut self.text, self.path.as_bytes());
+        if let Some(value) = value {
+            self.text.extend_from_slice(br#","value":"#);
+            self.text.extend_from_slice(value.as_bytes());
+        }
+        self.text.extend_from_slice(b"},");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+    use crate::Kind;
+
+    /// The patch, after another implementation has confirmed that it turns `old` into `new`.
+    fn checked(old: &Json, new: &Json) -> Json {
+        let text = diff(&old.to_string(), &new.to_string(), 1 << 30).unwrap();
+        let mut patched = old.clone();
+        json_patch::patch(&mut patched, &serde_json::from_slice::<json_patch::Patch>(&text).unwrap()).unwrap();
+        assert_eq!(patched, *new);
+        serde_json::from_slice(&text).unwrap()
+    }
+
+    #[test]
+    fn the_usual_changes_take_one_or_two_operations() {
+        assert_eq!(
+            checked(&json!({ "a/~": "1", "b": "2" }), &json!({ "a/~": "3", "b": "2" })),
+            json!([{ "op": "replace", "path": "/a~1~0", "value": "3" }])
+        );
+        assert_eq!(
+            checked(&(1..=100).collect(), &(0..100).collect()),
+            json!([{ "op": "add", "path": "/0", "value": 0 }, { "op": "remove", "path": "/100" }])
+        );
+        assert_eq!(
+            checked(&(0..100).collect(), &(1..=100).collect()),
+            json!([{ "op": "remove", "path": "/0" }, { "op": "add", "path": "/99", "value": 100 }])
+        );
+        let board = json!([["ada", 1], ["bo", 3], ["cy", 5]]);
+        assert_eq!(
+            checked(&board, &json!([["ada", 1], ["bo", 4], ["cy", 5]])),
+            json!([{ "op": "replace", "path": "/1/1", "value": 4 }])
+        );
+        assert_eq!(
+            checked(&board, &json!([["bo", 3], ["cy", 5], ["ada", 9]])),
+            json!([{ "op": "remove", "path": "/0" }, { "op": "add", "path": "/2", "value": ["ada", 9] }])
+        );
+    }
+
+    #[test]
+    fn numbers_keep_their_digits() {
+        let patch = diff(r#"{"a":1.5}"#, r#"{"a":1.50,"b":1e400}"#, 1000).unwrap();
+        assert_eq!(patch, br#"[{"op":"replace","path":"/a","value":1.50},{"op":"add","path":"/b","value":1e400}]"#);
+    }
+
+    #[test]
+    fn a_patch_that_saves_little_is_not_made() {
+        let list = |items: Json| Value::json(Kind::List, items.to_string()).unwrap();
+        let base = list((0..5000).collect());
+        assert!(between(&base, &Change::Set(list((100..5100).collect()))).is_some());
+        assert_eq!(between(&base, &Change::Set(list((0..5000).rev().collect()))), None);
+        assert!(!is_possible(&base, &Change::Set(base.clone().with_length(9))));
+        assert!(!is_possible(&base, &Change::Set(Value::json(Kind::Set, "[]").unwrap())));
+    }
+
+    #[test]
+    fn what_is_nested_deeply_is_replaced_whole() {
+        let nested = |leaf: u8| format!("{}{leaf}{}", "[".repeat(5000), "]".repeat(5000));
+        let patch = String::from_utf8(diff(&nested(1), &nested(2), 1 << 30).unwrap()).unwrap();
+        assert!(patch.starts_with(&format!(r#"[{{"op":"replace","path":"{}","#, "/0".repeat(MAX_DEPTH))));
+    }
+
+    /// Leaves are few and some are long, so that two documents have parts in common that are worth keeping.
+    fn document() -> impl Strategy<Value = Json> {
+        let leaves = [json!(null), json!(1), json!("é\"\n"), json!("a".repeat(200)), json!("b".repeat(200))];
+        prop::sample::select(leaves.to_vec()).prop_recursive(3, 40, 6, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..8).prop_map(Json::from),
+                prop::collection::vec((r#"[a/~0"-]?|~1"#, inner), 0..8).prop_map(Json::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(1024))]
+        #[test]
+        fn another_implementation_applies_every_patch(
+            old in prop::collection::vec(document(), 0..6),
+            new in prop::collection::vec(document(), 0..6),
+        ) {
+            checked(&old.into(), &new.into());
+        }
+
+        #[test]
+        fn pushes_with_a_trim_cost_no_more_than_their_elements(
+            items in prop::collection::vec(0..6u8, 20..120),
+            pushed in 1..8usize,
+        ) {
+            let (old, new) = (json!(items[pushed..]), json!(items[..items.len() - pushed]));
+            for patch in [checked(&old, &new), checked(&new, &old)] {
+                prop_assert!(patch.as_array().unwrap().len() <= 2 * pushed);
+            }
+        }
+    }
+}
