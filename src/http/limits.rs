@@ -75,3 +75,41 @@ fn too_slow(limits: &Limits) -> ApiError {
     let message = format!("the body did not arrive within {seconds} s (http.limits.requestTimeoutSeconds)");
     ApiError::new(StatusCode::REQUEST_TIMEOUT, "request-timeout", message)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::time::Duration;
+
+    use axum::Router;
+    use axum::body::Bytes;
+    use axum::routing::post;
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+    use serde_json::json;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::http::{routes, tests};
+
+    /// The status for a body of unknown length, whose chunks of 1 MiB come at intervals of `seconds`.
+    async fn status(chunks: usize, seconds: u64) -> StatusCode {
+        let app = tests::start(tests::policy(json!({ "http": { "limits": { "maxBodyBytes": 3 << 20 } } }))).await;
+        let long_poll = post(async |_: Bytes| sleep(Duration::from_secs(600)).await);
+        let router = routes::guarded(Router::new().route("/healthz", long_poll), &app);
+        let body = stream::iter(0..chunks).then(move |_| async move {
+            sleep(Duration::from_secs(seconds)).await;
+            Ok::<_, Infallible>(vec![0u8; 1 << 20])
+        });
+        // This path needs no seat, which only a listener gives.
+        let request = Request::post("/healthz").body(Body::from_stream(body)).unwrap();
+        TowerToHyperService::new(router).call(request).await.unwrap().status()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_is_limited_in_size_and_time_and_its_handler_is_not() {
+        assert_eq!(status(3, 9).await, StatusCode::OK);
+        assert_eq!(status(4, 0).await, StatusCode::PAYLOAD_TOO_LARGE);
+        assert_eq!(status(3, 11).await, StatusCode::REQUEST_TIMEOUT);
+    }
+}

@@ -17,8 +17,13 @@ pub fn reflecting(application: Value) -> Value {
 }
 
 pub fn http_client() -> reqwest::Client {
+    http_client_builder().build().unwrap()
+}
+
+/// It trusts no certificate authority until it is given one.
+pub fn http_client_builder() -> reqwest::ClientBuilder {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE)
 }
 
 /// What a command printed, and how it ended.
@@ -31,7 +36,13 @@ pub struct Output {
 
 /// Runs a command of `binary` to its end.
 pub async fn run_command(binary: impl AsRef<Path>, arguments: &[&str]) -> Output {
-    let output = tokio::process::Command::new(binary.as_ref()).args(arguments).kill_on_drop(true).output();
+    run_with_variables(binary, arguments, &[]).await
+}
+
+/// As [`run_command`], with more environment variables.
+pub async fn run_with_variables(binary: impl AsRef<Path>, arguments: &[&str], variables: &[(&str, &str)]) -> Output {
+    let mut command = tokio::process::Command::new(binary.as_ref());
+    let output = command.args(arguments).envs(variables.iter().copied()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PATIENCE, output).await.expect("the command ends").unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Output { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
@@ -53,10 +64,20 @@ impl Gateway {
     }
 
     /// As [`start`](Self::start), without waiting, and with more arguments. A null config is no file.
-    pub fn spawn(binary: impl AsRef<Path>, mut config: Value, arguments: &[&str]) -> Self {
+    pub fn spawn(binary: impl AsRef<Path>, config: Value, arguments: &[&str]) -> Self {
+        Self::spawn_with_variables(binary, config, arguments, &[])
+    }
+
+    /// As [`spawn`](Self::spawn), with more environment variables.
+    pub fn spawn_with_variables(
+        binary: impl AsRef<Path>,
+        mut config: Value,
+        arguments: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Self {
         let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
         let mut command = Command::new(binary.as_ref());
-        command.arg("run").args(arguments).current_dir(directory.path());
+        command.arg("run").args(arguments).envs(variables.iter().copied()).current_dir(directory.path());
         if config.is_null() {
             command.args(["--listen", &format!("127.0.0.1:{port}")]);
         } else {
@@ -65,6 +86,12 @@ impl Gateway {
             command.arg("config.json");
         }
         Self { process: Process::spawn(command, directory.path().join("log")), port, client: http_client(), directory }
+    }
+
+    /// Sends `token` with each request from now on, unless the request has one of its own.
+    pub fn sign_in(&mut self, token: &str) {
+        let bearer = [(reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap())];
+        self.client = http_client_builder().default_headers(bearer.into_iter().collect()).build().unwrap();
     }
 
     pub async fn wait_until_listening(&self) {

@@ -1,0 +1,57 @@
+//! A rule's `fields`: what it hides never leaves the gateway.
+
+use serde_json::{Value, json};
+use testkit::gateway::{Gateway, reflecting};
+use testkit::redis::{Redis, module_arguments};
+
+use crate::client::{Client, Transport};
+use crate::start;
+
+async fn start_hiding(redis: &Redis) -> (Gateway, Client) {
+    let rules = json!([{ "keys": "user:*", "fields": ["name", "status"] }]);
+    let gateway = start(redis, reflecting(json!({ "redisURI": redis.uri(), "rules": rules }))).await;
+    let client = Client::subscribe(&gateway, Transport::WebSocket, "", "**", false).await;
+    (gateway, client)
+}
+
+/// Keys are read in the order of their changes, so whatever `write` caused would precede the marker.
+async fn expect_silence(redis: &Redis, client: &mut Client, write: &str) {
+    redis.run(write).await;
+    for _ in 0..2 {
+        redis.run("INCR marker").await;
+        assert_eq!(client.next().await["topic"], "redis/marker", "{write}");
+    }
+}
+
+#[tokio::test]
+async fn hidden_fields_of_hashes_and_streams_are_never_published() {
+    let redis = Redis::start().await;
+    redis.run("HSET user:1 name Ada password hush; XADD user:2 1-0 name Bo password hush; SET user:3 hush").await;
+    let (gateway, mut client) = start_hiding(&redis).await;
+    let snapshot = client.snapshot().await;
+    let values: Value = snapshot.iter().map(|set| set["value"].clone()).collect();
+    assert_eq!(values, json!([{ "name": "Ada" }, [["1-0", { "name": "Bo" }]], null]));
+    assert_eq!(snapshot[2]["skipped"], "unsupported");
+
+    for write in ["HSET user:1 password hush2", "HSET user:1 pin hush", "HDEL user:1 password", "SET user:3 hush2"] {
+        expect_silence(&redis, &mut client, write).await;
+    }
+    redis.run("HSET user:1 status away password hush3").await;
+    assert_eq!(client.next().await["value"], json!({ "name": "Ada", "status": "away" }));
+    redis.run("XADD user:2 2-0 password hush status here").await;
+    assert_eq!(client.next().await["value"][1], json!(["2-0", { "status": "here" }]));
+    for path in ["/v1/topics?select=**", "/v1/admin/services/test/topics", "/v1/admin/status", "/metrics"] {
+        assert!(!gateway.text(path).await.contains("hush"), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn modules_hidden_members_of_json_documents_are_never_published() {
+    let redis = Redis::start_with(&module_arguments()).await;
+    redis.run(r#"JSON.SET user:1 $ {"password":"hush","name":{"first":"Ada"}}"#).await;
+    let (_gateway, mut client) = start_hiding(&redis).await;
+    assert_eq!(client.snapshot().await[0]["value"], json!({ "name": { "first": "Ada" } }));
+    expect_silence(&redis, &mut client, r#"JSON.SET user:1 $.password "hush2""#).await;
+    redis.run(r#"JSON.SET user:1 $ ["hush"]"#).await;
+    assert_eq!(client.next().await["skipped"], "unsupported");
+}
