@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::header;
 use axum::http::request::Parts;
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::time::{Sleep, sleep};
 
@@ -103,7 +104,7 @@ impl Lease {
         let Self { caller, expiry } = self;
         tokio::select! {
             biased;
-            Some(()) = async { Some(expiry.as_mut()?.await) } => return Err(Denial::Expired.into()),
+            Some(()) = OptionFuture::from(expiry.as_mut()) => return Err(Denial::Expired.into()),
             replaced = caller.policies.changed() => replaced.map_err(|_| ApiError::unavailable("the gateway has stopped"))?,
         }
         let policy = caller.policies.borrow_and_update().clone();

@@ -24,10 +24,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::auth::Jwks;
 use self::browse::Cursors;
 use self::error::ApiError;
 pub(crate) use self::policy::Policy;
@@ -99,9 +101,10 @@ impl App {
         let mut policies = self.policy.subscribe();
         loop {
             let policy = policies.borrow_and_update().clone();
+            let keys_changed = OptionFuture::from(policy.authenticator.jwks().map(Jwks::follow));
             tokio::select! {
                 _ = policies.changed() => {}
-                Some(()) = async { Some(policy.authenticator.jwks()?.follow().await) } => self.policy.send_modify(|_| {}),
+                Some(()) = keys_changed => self.policy.send_modify(|_| {}),
             }
         }
     }

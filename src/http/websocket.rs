@@ -176,6 +176,10 @@ async fn close(socket: &mut WebSocket, refusal: Refusal) -> Option<()> {
     socket.send(Message::Text(error)).await.ok()?;
     socket.send(Message::Close(Some(CloseFrame { code, reason: refusal.code.into() }))).await.ok()?;
     // Closing with input unread would reset the connection, and could take the reason with it.
-    while code != close_code::AWAY && socket.recv().await?.is_ok() {}
+    while let Some(Ok(_)) = socket.recv().await {}
+    if refusal.code == "bad-frame" {
+        // The rest of that frame cannot be read, so all that the client can be given is time.
+        sleep(CLOSE_TIMEOUT).await;
+    }
     Some(())
 }

@@ -185,9 +185,9 @@ mod tests {
 
     #[test]
     fn what_is_nested_deeply_is_replaced_whole() {
-        let nested = |leaf: u8| format!("{}{leaf}{}", "[".repeat(5000), "]".repeat(5000));
+        let nested = |leaf: u8| format!("{}{leaf}{}", r#"["the same on both sides","#.repeat(5000), "]".repeat(5000));
         let patch = String::from_utf8(diff(&nested(1), &nested(2), 1 << 30).unwrap()).unwrap();
-        assert!(patch.starts_with(&format!(r#"[{{"op":"replace","path":"{}","#, "/0".repeat(MAX_DEPTH))));
+        assert!(patch.starts_with(&format!(r#"[{{"op":"replace","path":"{}","#, "/1".repeat(MAX_DEPTH))));
     }
 
     /// Leaves are few and some are long, so that two documents have parts in common that are worth keeping.

@@ -14,7 +14,7 @@ use crate::config::http::Limits;
 use crate::selector::{Scope, Selector};
 
 /// A frame is closed once it has this many bytes.
-const FRAME_BYTES: usize = 256 << 10;
+const FRAME_BYTES: usize = 64 << 10;
 /// A WebSocket keeps a buffer as large as its largest frame, and an idle one has had only snapshots.
 const SNAPSHOT_FRAME_BYTES: usize = 4 << 10;
 const MAX_ID_BYTES: usize = 256;

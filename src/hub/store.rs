@@ -135,7 +135,10 @@ impl Store {
             if scope.matches(topic) {
                 comparisons += earlier.len();
                 if !earlier.iter().any(|earlier| earlier.matches(topic)) {
-                    retained.events(topic).inspect(|event| bytes += event.weight()).for_each(&mut found);
+                    for event in retained.events(topic) {
+                        bytes += event.weight();
+                        found(event);
+                    }
                 }
             }
             if comparisons >= STEP_TOPICS || bytes >= STEP_BYTES {

@@ -102,7 +102,7 @@ async fn idle_connections_carry_heartbeats_and_are_told_of_a_shutdown() {
     }
     assert_eq!(gateway.metric("redflect_hub_clients").await, 2.0);
     gateway.process.signal("TERM");
-    for client in &mut clients {
+    for mut client in clients {
         assert_eq!(client.next().await["op"], "status");
         client.expect_end("shutting-down", 1001).await;
     }
