@@ -1,0 +1,63 @@
+import assert from "node:assert/strict";
+import { createHmac } from "node:crypto";
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import { test } from "node:test";
+import { WebSocket } from "ws";
+import { LiveTopics } from "../../clients/js/lib/index.js";
+import { MARKUP, eventually, openPage, startServers } from "./kit.js";
+
+test("the example page, on another origin, keeps no ghosts through a restart", async (t) => {
+  const site = createServer(async ({ url }, response) => {
+    const path = new URL(url, "http://site").pathname;
+    response.setHeader("content-type", path.endsWith(".js") ? "text/javascript" : "text/html");
+    response.end(await readFile(new URL(`../../clients/js${path}`, import.meta.url)).catch(() => ""));
+  }).listen(0, "127.0.0.1");
+  t.after(() => site.close());
+  await once(site, "listening");
+  const origin = `http://127.0.0.1:${site.address().port}`;
+  const { redis, gateway } = await startServers(t, { http: { allowedOrigins: [origin] } });
+  redis("MSET", MARKUP, MARKUP, "ghost", "1");
+  const { page, errors } = await openPage(t);
+  await page.goto(`${origin}/example/index.html?gateway=${gateway.url}`);
+  const cells = async () => (await page.locator("td").allTextContents()).sort();
+  const kept = [`redis/${MARKUP}`, `"${MARKUP}"`];
+  await eventually(async () => assert.deepEqual(await cells(), [...kept, "redis/ghost", '"1"'].sort()));
+
+  await gateway.kill();
+  await page.locator("table.stale").waitFor();
+  assert.equal((await cells()).length, 4);
+  redis("RENAME", "ghost", "new");
+  await gateway.start();
+  await page.locator("table:not(.stale)").waitFor();
+  assert.deepEqual(await cells(), [...kept, "redis/new", '"1"'].sort());
+  assert.equal(await page.locator("img").count(), 0);
+  assert.deepEqual(errors, []);
+});
+
+test("in Node, patches apply and a renewed token keeps one connection", async (t) => {
+  const secret = "a secret of at least thirty-two bytes";
+  const { redis, gateway } = await startServers(t, { auth: { jwt: { secret, grants: ["read:**"] } } });
+  const encode = (part) => Buffer.from(JSON.stringify(part)).toString("base64url");
+  const expiries = [];
+  const token = () => {
+    expiries.push(Math.ceil(Date.now() / 1000) + 5);
+    const body = `${encode({ alg: "HS256" })}.${encode({ sub: "test", exp: expiries.at(-1) })}`;
+    return `${body}.${createHmac("sha256", secret).update(body).digest("base64url")}`;
+  };
+  const [operations, problems] = [new Set(), []];
+  const reviver = (key, value) => (key === "op" && operations.add(value), value);
+  const live = new LiveTopics({ url: gateway.url, select: "redis/*", token, reviver, WebSocket });
+  t.after(() => live.close());
+  live.on("error", ({ code }) => problems.push(code));
+  const padding = "x".repeat(2000);
+  redis("HSET", "hash", "padding", padding);
+  const first = await eventually(() => live.topics.get("redis/hash").value);
+  await eventually(() => assert.ok(Date.now() / 1000 > expiries[0] + 1));
+  redis("HSET", "hash", "__proto__", "1");
+  await eventually(() => assert.deepEqual(live.topics.get("redis/hash").value, { padding, ["__proto__"]: "1" }));
+  assert.deepEqual(first, { padding });
+  assert.ok(operations.has("patch") && operations.has("authenticated"));
+  assert.deepEqual(problems, []);
+});

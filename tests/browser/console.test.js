@@ -1,0 +1,35 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MARKUP, openPage, startServers } from "./kit.js";
+
+test("the keyboard reaches a value, whose changes are highlighted and whose markup stays text", async (t) => {
+  const { redis, gateway } = await startServers(t);
+  redis("HSET", `user:${MARKUP}`, "name", MARKUP, "status", "idle");
+  const { page, errors } = await openPage(t);
+  const response = await page.goto(gateway.url);
+  assert.match(response.headers()["content-security-policy"], /^default-src 'none'/);
+  await page.getByRole("treeitem", { name: "user" }).waitFor();
+  for (const key of ["Home", "ArrowDown", "ArrowRight"]) await page.getByRole("tree").press(key);
+  await page.getByRole("treeitem", { name: MARKUP }).waitFor();
+  for (const key of ["ArrowDown", "Enter"]) await page.keyboard.press(key);
+  await page.getByRole("cell", { name: MARKUP }).waitFor();
+  redis("HSET", `user:${MARKUP}`, "status", "busy");
+  await page.locator("tr.changed", { hasText: "busy" }).waitFor();
+  await page.getByRole("searchbox").fill("user:<img");
+  await page.getByRole("treeitem", { name: `redis/user/${MARKUP}` }).waitFor();
+  assert.equal(await page.locator("main img").count(), 0);
+  assert.deepEqual(errors, []);
+});
+
+test("a token signs in, and an administrator can pause a service", async (t) => {
+  const token = "an-administrators-token-of-some-length";
+  const { gateway } = await startServers(t, { auth: { tokens: [{ name: "ops", token, grants: ["admin", "read:**"] }] } });
+  const { page, errors } = await openPage(t);
+  await page.goto(`${gateway.url}/#/services`);
+  await page.getByLabel("Token", { exact: true }).fill(token);
+  await page.keyboard.press("Enter");
+  await page.getByRole("button", { name: "Pause shop" }).click();
+  await page.getByRole("dialog").getByRole("button", { name: "Pause" }).click();
+  await page.getByRole("button", { name: "Resume shop" }).waitFor();
+  assert.deepEqual(errors, []);
+});

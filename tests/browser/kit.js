@@ -1,0 +1,81 @@
+// A Redis, a gateway and a Chromium page for one test, all ended with it.
+
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { chromium } from "playwright-core";
+
+const BINARY = process.env.REDFLECT_BINARY ?? join(import.meta.dirname, "../../target/debug/redflect");
+const PATIENCE_MS = 30_000;
+
+export const MARKUP = "<img src=x onerror=alert(1)>";
+
+/** Repeats `check` until it stops throwing. */
+export async function eventually(check) {
+  for (const deadline = Date.now() + PATIENCE_MS; ; await sleep(50)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
+async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+/** Resolves to the function that kills the process. */
+async function launch(t, command, args) {
+  const child = spawn(command, args, { stdio: "ignore" });
+  await once(child, "spawn");
+  const exited = once(child, "exit");
+  const kill = () => (child.kill("SIGKILL"), exited);
+  t.after(kill);
+  return kill;
+}
+
+export async function startServers(t, { auth, http } = {}) {
+  const directory = mkdtempSync(join(tmpdir(), "redflect-"));
+  t.after(() => rmSync(directory, { recursive: true }));
+  const redisPort = String(await freePort());
+  await launch(t, "redis-server", ["--bind", "127.0.0.1", "--port", redisPort, "--save", "", "--dir", directory]);
+  const redis = (...command) =>
+    execFileSync("redis-cli", ["-e", "-h", "127.0.0.1", "-p", redisPort, ...command], { stdio: "pipe" });
+  await eventually(() => redis("PING"));
+
+  const [listen, file] = [`127.0.0.1:${await freePort()}`, join(directory, "config.json")];
+  const config = { application: { redisURI: `redis://127.0.0.1:${redisPort}` } };
+  const services = [{ serviceName: "shop", serviceType: "RedisToTopics", config }];
+  writeFileSync(file, JSON.stringify({ http: { listen, ...http }, auth, services }));
+  const gateway = {
+    url: `http://${listen}`,
+    async start() {
+      gateway.kill = await launch(t, BINARY, ["run", file]);
+      await eventually(async () => {
+        if (!(await fetch(`${gateway.url}/readyz`)).ok) throw new Error("the gateway is not ready");
+      });
+    },
+  };
+  await gateway.start();
+  return { redis, gateway };
+}
+
+export async function openPage(t, options = {}) {
+  const executablePath =
+    process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const browser = await chromium.launch({ executablePath });
+  t.after(() => browser.close());
+  const page = await browser.newPage(options);
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.message));
+  return { page, errors };
+}
