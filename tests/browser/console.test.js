@@ -33,3 +33,29 @@ test("a token signs in, and an administrator can pause a service", async (t) => 
   await page.getByRole("button", { name: "Resume shop" }).waitFor();
   assert.deepEqual(errors, []);
 });
+
+test("without the admin grant, each type of value still shows", async (t) => {
+  const { redis, gateway } = await startServers(t, { auth: { anonymous: ["read:**"] } });
+  const { page, errors } = await openPage(t);
+  for (const [command, key, ...rest] of [
+    ["RPUSH", "list", "element"],
+    ["SADD", "set", "member"],
+    ["ZADD", "zset", "1.5", "player"],
+    ["XADD", "stream", "1-0", "field", "content"],
+  ]) {
+    await page.goto(`${gateway.url}/#/topics/redis/${key}`);
+    await page.getByRole("heading", { name: `redis/${key}` }).waitFor();
+    await page.getByText("No such topic").waitFor();
+    redis(command, key, ...rest);
+    await page.getByRole("cell", { name: rest.at(-1) }).waitFor();
+  }
+  for (const number of ["1", "5"]) {
+    redis("SET", "counter", number);
+    await page.goto(`${gateway.url}/#/topics/redis/counter`);
+    await page.getByRole("cell", { name: number, exact: true }).waitFor();
+  }
+  await page.getByRole("img", { name: "from 1 to 5" }).waitFor();
+  await page.getByRole("link", { name: "Services" }).click();
+  await page.getByRole("heading", { name: "This page needs the admin grant" }).waitFor();
+  assert.deepEqual(errors, []);
+});

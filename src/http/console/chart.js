@@ -25,7 +25,7 @@ const scale = (from, to, start, end) => (value) =>
  * @param {number} low
  * @param {number} high
  */
-export function ticks(low, high) {
+function ticks(low, high) {
   const size = Math.max(Math.abs(low), Math.abs(high));
   // The floor keeps steps well above the rounding error of the values themselves.
   const rough = low === high ? size / 4 || 1 : Math.max(high / 4 - low / 4, size * 1e-12, 1e-300);
@@ -41,7 +41,7 @@ export function ticks(low, high) {
  * @param {Point[]} points
  * @param {(time: number) => number} x
  */
-export function thinned(points, x) {
+function thinned(points, x) {
   /** @type {Map<number, [Point, Point]>} */
   const columns = new Map();
   for (const point of points) {
