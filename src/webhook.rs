@@ -41,6 +41,12 @@ struct Settings {
     tls: TlsFiles,
 }
 
+pub(crate) struct NoAnswer {
+    /// No connection could be made.
+    pub(crate) unreachable: bool,
+    pub(crate) text: String,
+}
+
 pub(crate) struct Webhook {
     client: Client,
     url: Url,
@@ -73,6 +79,11 @@ impl Webhook {
     ///
     /// With a secret, `Redflect-Signature` is `t=SECONDS,v1=HEX`: the HMAC-SHA256 of `SECONDS.BODY`.
     pub(crate) async fn post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, String> {
+        self.try_post(headers, body).await.map_err(|failure| failure.text)
+    }
+
+    /// As [`post`](Self::post), for a caller that tells failures apart.
+    pub(crate) async fn try_post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, NoAnswer> {
         let mut request = self.client.post(self.url.clone()).headers(headers);
         if let Some(key) = &self.key {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -82,7 +93,10 @@ impl Webhook {
             request =
                 request.header("redflect-signature", format!("t={now},v1={}", const_hex::encode(signature.sign())));
         }
-        let failure = |error: reqwest::Error| format!("{}: {}", self.origin(), with_causes(&error.without_url()));
+        let failure = |error: reqwest::Error| NoAnswer {
+            unreachable: error.is_connect(),
+            text: format!("{}: {}", self.origin(), with_causes(&error.without_url())),
+        };
         let mut response = request.body(body).send().await.map_err(failure)?;
         // A short answer is read to its end, so that the connection can be used again.
         for _ in 0..4 {

@@ -1,1 +1,130 @@
-//! Private brokers.
+//! Private brokers, and clients for MQTT and NATS that speak the protocols by hand.
+
+pub mod mqtt;
+pub mod nats;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use base64::Engine;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use crate::eventually;
+use crate::oracle::{Topics, normalise};
+use crate::process::{Process, free_port, servers_directory};
+
+pub struct Broker {
+    pub process: Process,
+    pub port: u16,
+    directory: TempDir,
+}
+
+/// Debian keeps some servers off an ordinary user's path.
+fn installed(name: &str) -> Command {
+    let system = Path::new("/usr/sbin").join(name);
+    Command::new(if system.exists() { system } else { PathBuf::from(name) })
+}
+
+impl Broker {
+    /// `config` is further lines of `mosquitto.conf`. Clients are anonymous unless they say otherwise.
+    pub async fn mosquitto(config: &str) -> Self {
+        Self::start(|directory, port| {
+            // Started by root, it would otherwise become a user that cannot read the test's files.
+            let base = format!("user root\nlistener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true");
+            std::fs::write(directory.join("config"), format!("{base}\n{config}\n")).unwrap();
+            let mut command = installed("mosquitto");
+            command.args(["-c", "config"]);
+            command
+        })
+        .await
+    }
+
+    /// With JetStream. `config` is further lines of the server's config.
+    pub async fn nats(config: &str) -> Self {
+        Self::start(|directory, port| {
+            let base = format!("listen: \"127.0.0.1:{port}\"\njetstream {{ store_dir: data }}");
+            std::fs::write(directory.join("config"), format!("{base}\n{config}\n")).unwrap();
+            let mut command = installed("nats-server");
+            command.args(["-c", "config"]);
+            command
+        })
+        .await
+    }
+
+    /// A broker that speaks Kafka's protocol. It sends clients to `advertised_port`, or else to itself.
+    pub async fn tansu(advertised_port: Option<u16>) -> Self {
+        Self::start(|_, port| {
+            let mut command = Command::new(servers_directory().join("tansu/bin/tansu"));
+            command.args(["broker", "--storage-engine", "memory://tansu/"]);
+            command.arg(format!("--listener-url=tcp://127.0.0.1:{port}"));
+            command.arg(format!("--advertised-listener-url=tcp://127.0.0.1:{}", advertised_port.unwrap_or(port)));
+            command
+        })
+        .await
+    }
+
+    async fn start(command: impl FnOnce(&Path, u16) -> Command) -> Self {
+        let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut command = command(directory.path(), port);
+        command.current_dir(directory.path());
+        let broker = Self { process: Process::spawn(command, directory.path().join("log")), port, directory };
+        broker.wait_until_listening().await;
+        broker
+    }
+
+    async fn wait_until_listening(&self) {
+        eventually("the broker listens", async || TcpStream::connect(self.address()).await).await;
+    }
+
+    /// Kills the broker if it runs, and starts it again with nothing stored.
+    pub async fn restart_empty(&mut self) {
+        self.process.kill();
+        let _ = std::fs::remove_dir_all(self.directory.path().join("data"));
+        self.process.restart();
+        self.wait_until_listening().await;
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+}
+
+/// A message on a broker.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub topic: String,
+    /// `None` for a removal.
+    pub payload: Option<Vec<u8>>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// The last record of each topic that is not removed.
+pub fn latest(records: Vec<Record>) -> BTreeMap<String, Record> {
+    let mut latest: BTreeMap<_, _> = records.into_iter().map(|record| (record.topic.clone(), record)).collect();
+    latest.retain(|_, record| record.payload.is_some());
+    latest
+}
+
+/// The gateway's topics among `records`, read as the manual says, in the shape of hub messages.
+pub fn topics(records: Vec<Record>) -> Topics {
+    let ours = latest(records).into_values().filter(|record| record.metadata.contains_key("redflect-service"));
+    ours.map(|record| {
+        let (payload, text) = (record.payload.unwrap(), |name| record.metadata.get(&format!("redflect-{name}")));
+        let mut message = match (text("skipped"), text("form").unwrap().as_str()) {
+            (None, "bytes") => json!({ "value": str::from_utf8(&payload).map_or_else(
+                |_| json!({ "$base64": base64::engine::general_purpose::STANDARD.encode(&payload) }),
+                Value::from,
+            ) }),
+            (None, "json") => json!({ "value": serde_json::from_slice::<Value>(&payload).unwrap() }),
+            _ => serde_json::from_slice(&payload).unwrap(),
+        };
+        message["topic"] = record.topic.into();
+        text("type").inspect(|kind| message["type"] = kind.as_str().into());
+        text("length").inspect(|length| message["length"] = length.parse().unwrap());
+        normalise(message)
+    })
+    .collect()
+}

@@ -1,0 +1,125 @@
+//! A key/value bucket as the stream that it is: finding, creating and reading it.
+
+use std::time::Duration;
+
+use async_nats::header::HeaderValue;
+use async_nats::jetstream::consumer::DeliverPolicy;
+use async_nats::jetstream::consumer::push::{Ordered, OrderedConfig};
+use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{Context, ErrorCode, kv};
+use async_nats::{Message, Subject};
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
+use super::keys::{subject_prefix, topic_of};
+use super::settings::Settings;
+use crate::publisher::{Listing, PublishError};
+use crate::publishers::envelope::Metadata;
+use crate::telemetry::with_causes;
+
+/// The header of a marker that stands for a removal.
+pub(super) const OPERATION: &str = "KV-Operation";
+
+pub(crate) fn metadata<'a>(message: &'a Message) -> Metadata<impl Fn(&'static str) -> Option<&'a str>> {
+    Metadata(|name| message.headers.as_ref()?.get(name).map(HeaderValue::as_str))
+}
+
+pub(crate) fn is_removal(message: &Message) -> bool {
+    matches!(metadata(message).0(OPERATION), Some("DEL" | "PURGE"))
+}
+
+/// What a bucket is created with, and must have at least.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) history: i64,
+    pub(super) replicas: usize,
+}
+
+pub(crate) struct Bucket<'a> {
+    settings: &'a Settings,
+    jetstream: &'a Context,
+    pub(crate) stream: Stream,
+}
+
+impl<'a> Bucket<'a> {
+    pub(crate) async fn find(settings: &'a Settings, jetstream: &'a Context) -> Result<Option<Self>, PublishError> {
+        let error = match jetstream.get_stream(format!("KV_{}", settings.bucket)).await {
+            Ok(stream) => return Ok(Some(Self { settings, jetstream, stream })),
+            Err(error) => error,
+        };
+        match error.kind() {
+            GetStreamErrorKind::JetStream(why) if why.error_code() == ErrorCode::STREAM_NOT_FOUND => Ok(None),
+            _ => Err(settings.failure(format!("{}; is JetStream on, and allowed for this user?", with_causes(&error)))),
+        }
+    }
+
+    /// Creates the bucket if it is missing, and checks that it can keep the topics.
+    pub(super) async fn ensure(
+        settings: &'a Settings,
+        jetstream: &'a Context,
+        shape: Shape,
+    ) -> Result<(), PublishError> {
+        if let Some(bucket) = Self::find(settings, jetstream).await? {
+            return bucket.check(shape);
+        }
+        let (bucket, history, num_replicas) = (settings.bucket.clone(), shape.history, shape.replicas);
+        let created = jetstream.create_key_value(kv::Config { bucket, history, num_replicas, ..Default::default() });
+        created.await.map(drop).map_err(|error| settings.failure(format!("cannot create it: {}", with_causes(&error))))
+    }
+
+    pub(super) fn check(&self, shape: Shape) -> Result<(), PublishError> {
+        let config = &self.stream.cached_info().config;
+        if config.max_age != Duration::ZERO {
+            Err(self.settings.failure("it has a TTL, so topics would vanish while their keys exist; remove the TTL"))
+        } else if (1..shape.history).contains(&config.max_messages_per_subject) {
+            let (found, needed) = (config.max_messages_per_subject, shape.history);
+            Err(self.settings.failure(format!("its history is {found}, and {needed} is needed; raise it")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The newest message of every key, then each new one, in order. Also returns how many of the
+    /// former there are.
+    pub(crate) async fn watch(&self, headers_only: bool) -> Result<(Ordered, u64), PublishError> {
+        let config = OrderedConfig {
+            deliver_subject: self.jetstream.client().new_inbox(),
+            filter_subject: format!("{}>", subject_prefix(&self.settings.bucket)),
+            deliver_policy: DeliverPolicy::LastPerSubject,
+            headers_only,
+            ..Default::default()
+        };
+        let consumer = self.stream.create_consumer(config).await.map_err(|error| self.unreadable(&error))?;
+        let pending = consumer.cached_info().num_pending;
+        Ok((consumer.messages().await.map_err(|error| self.unreadable(&error))?, pending))
+    }
+
+    /// The key that a message of this bucket belongs to.
+    pub(crate) fn key_in(subject: &Subject) -> &str {
+        subject.splitn(3, '.').nth(2).unwrap_or_default()
+    }
+
+    pub(super) async fn list(&self, service: &str, listing: &mut Listing<'_>) -> Result<(), PublishError> {
+        let (mut messages, mut pending) = self.watch(!listing.wants_values()).await?;
+        while pending > 0 {
+            let next = timeout(self.settings.timeout, messages.next()).await.ok().flatten();
+            let message = next.ok_or_else(|| self.settings.failure("its listing stalled"))?;
+            let message = message.map_err(|error| self.unreadable(&error))?;
+            pending = message.info().map_err(|error| self.unreadable(&*error))?.pending;
+            let metadata = metadata(&message);
+            if !is_removal(&message)
+                && let Some(key) = metadata.key_for(service)
+                && let Some(topic) = topic_of(Self::key_in(&message.subject))
+            {
+                let content = listing.wants_values().then(|| metadata.change(&message.payload)).flatten();
+                listing.add(&topic, &key, content);
+            }
+        }
+        Ok(())
+    }
+
+    fn unreadable(&self, error: &dyn std::error::Error) -> PublishError {
+        self.settings.failure(format!("cannot read it: {}", with_causes(error)))
+    }
+}

@@ -1,0 +1,86 @@
+//! The publishers, through the real binary and real brokers.
+
+mod contract;
+mod custom;
+mod destination;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "mqtt")]
+mod mqtt;
+#[cfg(feature = "nats")]
+mod nats;
+mod receiver;
+mod settings;
+mod webhook;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use testkit::gateway::{Gateway, Output, reflecting, run_command};
+use testkit::redis::Redis;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_redflect");
+
+fn example(name: &str) -> PathBuf {
+    let path = Path::new(BINARY).with_file_name("examples").join(name);
+    assert!(path.exists(), "{} is missing; `cargo build --examples` builds it", path.display());
+    path
+}
+
+/// A config whose one service publishes to `entry`, as `out`, and gives up on it quickly. Null is the hub.
+fn publishing(redis: &Redis, entry: Value) -> Value {
+    let mut config = reflecting(json!({ "redisURI": redis.uri() }));
+    service(&mut config)["framework"] = json!({ "publicationRetries": 1, "retryIntervalMs": 50 });
+    if !entry.is_null() {
+        config["publishers"]["out"] = entry;
+        service(&mut config)["publishers"] = json!(["out"]);
+    }
+    config
+}
+
+fn service(config: &mut Value) -> &mut Value {
+    &mut config["services"][0]["config"]
+}
+
+/// `object` with the members of `more`.
+fn with(mut object: Value, more: Value) -> Value {
+    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+}
+
+fn with_properties(mut config: Value, properties: Value) -> Value {
+    service(&mut config)["framework"]["topicProperties"] = properties;
+    config
+}
+
+async fn live(config: Value) -> Gateway {
+    let gateway = Gateway::start(BINARY, config).await;
+    gateway.wait_for_state("live").await;
+    gateway
+}
+
+async fn stop(gateway: &mut Gateway) {
+    gateway.process.signal("TERM");
+    assert!(gateway.process.exit_status().await.success());
+}
+
+/// Runs `redflect WORDS CONFIG`.
+async fn run_on(config: &Value, words: &[&str]) -> Output {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    run_command(BINARY, &[words, &[file.path().to_str().unwrap()]].concat()).await
+}
+
+/// Checks that `config` works from end to end, by the gateway's own reading.
+async fn assert_works(config: Value) {
+    let _gateway = live(config.clone()).await;
+    let output = run_on(&config, &["verify"]).await;
+    assert!(output.status == 0 && output.stdout.contains("1 topics compared"), "{output:?}");
+}
+
+/// Checks that `check --connect` fails with `expected` in its text, and shows no secret.
+async fn assert_refused(config: Value, expected: &str) {
+    let output = run_on(&config, &["check", "--connect"]).await;
+    assert!(output.status == 1 && output.stdout.contains(expected), "{expected} is not in {output:?}");
+    assert!(!format!("{output:?}").contains("hunter"), "{output:?}");
+}
