@@ -125,11 +125,13 @@ async fn mqtt(bench: &Bench<'_>) -> Row {
 
 #[cfg(feature = "nats")]
 async fn nats(bench: &Bench<'_>) -> Row {
-    use async_nats::jetstream::{self, kv};
+    use async_nats::jetstream::{self, stream};
 
     let broker = Broker::nats("").await;
     let jetstream = jetstream::new(async_nats::connect(broker.address()).await.unwrap());
-    jetstream.create_key_value(kv::Config { bucket: "redis".into(), ..Default::default() }).await.unwrap();
+    let (name, subjects) = ("KV_redis".into(), vec!["$KV.redis.>".into()]);
+    let bucket = stream::Config { name, subjects, max_messages_per_subject: 1, ..Default::default() };
+    jetstream.create_stream(bucket).await.unwrap();
     let bare = bench.pipelined(async |index| {
         let answer = jetstream.publish(format!("$KV.redis.redis.k.{index}"), PAYLOAD[..].into()).await.unwrap();
         async { _ = answer.await.unwrap() }

@@ -9,6 +9,43 @@ use crate::config::{ConfigError, Node};
 use crate::properties::{Origin, TopicProperties};
 
 /// One entry of the config's `publishers`, for one service that uses it.
+///
+/// A publisher that wraps another, and keeps the keys with a configured suffix from it:
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use redflect::{Config, Format, Gateway, PublishError, Publisher, Rejection, Route, Update, async_trait};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Settings {
+///     suffix: String,
+/// }
+///
+/// struct Hiding(Settings, Arc<dyn Publisher>);
+///
+/// #[async_trait]
+/// impl Publisher for Hiding {
+///     fn route(&self, key: &[u8], _topic: &str) -> Route {
+///         if key.ends_with(self.0.suffix.as_bytes()) { Route::To(Vec::new()) } else { Route::Unchanged }
+///     }
+///
+///     async fn publish(&self, updates: &[Update]) -> Result<Vec<Rejection>, PublishError> {
+///         self.1.publish(updates).await
+///     }
+///
+///     fn wrapped(&self) -> Option<&dyn Publisher> {
+///         Some(&*self.1)
+///     }
+/// }
+///
+/// let builder = Gateway::builder().publisher("hiding", |context| Ok(Hiding(context.config()?, context.wrapped()?)));
+/// let config = "
+/// publishers: { public: { type: hiding, wraps: hub, config: { suffix: ':secret' } } }
+/// services: [ { serviceName: cache, serviceType: RedisToTopics, config: { publishers: [ public ] } } ]";
+/// builder.build(Config::parse(config, Format::Yaml)?)?;
+/// # Ok::<(), redflect::ConfigError>(())
+/// ```
 pub struct PublisherContext {
     /// The whole entry.
     pub(crate) entry: Node,

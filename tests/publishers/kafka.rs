@@ -1,30 +1,28 @@
 //! What is particular to Kafka: tansu for the protocol, and librdkafka's mock cluster for faults.
 
+mod security;
+
+use std::collections::HashSet;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::Headers;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{DefaultProducerContext, FutureProducer, FutureRecord};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use testkit::PATIENCE;
 use testkit::brokers::{Broker, Record, topics};
-use testkit::certificates::Authority;
 use testkit::oracle::wait_until_equal;
-use testkit::redis::Redis;
-use tokio::net::{TcpListener, TcpStream};
+use testkit::redis::{Redis, command};
 
 use crate::destination::Retaining;
-use crate::{assert_refused, assert_works, live, publishing, with};
+use crate::{assert_refused, live, publishing, run_on, with};
 
 fn client(brokers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -37,25 +35,31 @@ fn entry(brokers: &str) -> Value {
 }
 
 fn read(brokers: &str) -> KafkaResult<Vec<Record>> {
-    let consumer: BaseConsumer = client(brokers).set("group.id", "test").set("enable.auto.commit", "false").create()?;
-    let (mut assignment, mut count) = (TopicPartitionList::new(), 0);
-    let metadata = consumer.fetch_metadata(Some("redis"), PATIENCE)?;
-    let mut ends = Vec::new();
-    for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
-        let (_, end) = consumer.fetch_watermarks("redis", partition.id(), PATIENCE)?;
+    let mut config = client(brokers);
+    config.set("group.id", "test").set("enable.auto.commit", "false");
+    let consumer: BaseConsumer = config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").create()?;
+    let (mut assignment, mut unread, mut records) = (TopicPartitionList::new(), HashSet::new(), Vec::new());
+    for partition in
+        consumer.fetch_metadata(Some("redis"), PATIENCE)?.topics().iter().flat_map(|topic| topic.partitions())
+    {
         assignment.add_partition_offset("redis", partition.id(), Offset::Offset(0))?;
-        ends.push((partition.id(), end));
-        count += end as usize;
+        unread.insert(partition.id());
     }
     consumer.assign(&assignment)?;
-    let mut records = Vec::new();
-    while records.len() < count {
-        let record = consumer.poll(PATIENCE).expect("a record arrives")?;
-        if ends.iter().any(|&(partition, end)| partition == record.partition() && record.offset() < end) {
-            let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
-            let headers = record.headers().into_iter().flat_map(Headers::iter);
-            let metadata = headers.map(|header| (header.key.to_owned(), text(header.value))).collect();
-            records.push(Record { topic: text(record.key()), payload: record.payload().map(<[u8]>::to_vec), metadata });
+    while !unread.is_empty() {
+        match consumer.poll(PATIENCE).expect("a record or the end arrives") {
+            Ok(record) => {
+                let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
+                let headers = record.headers().into_iter().flat_map(Headers::iter);
+                let metadata = headers.map(|header| (header.key.to_owned(), text(header.value))).collect();
+                records.push(Record {
+                    topic: text(record.key()),
+                    payload: record.payload().map(<[u8]>::to_vec),
+                    metadata,
+                });
+            }
+            Err(KafkaError::PartitionEOF(partition)) => _ = unread.remove(&partition),
+            Err(error) => return Err(error),
         }
     }
     Ok(records)
@@ -116,30 +120,13 @@ async fn a_missing_topic_is_created_compacted_and_one_that_deletes_is_refused() 
 }
 
 #[tokio::test]
-async fn tls_works() {
-    let (authority, listener) = (Authority::create(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (identity, address) = (authority.issue(&["127.0.0.1"]), listener.local_addr().unwrap());
-    let (redis, broker) = (Redis::start().await, Broker::tansu(Some(address.port())).await);
-    let chain = vec![CertificateDer::from_pem_file(identity.certificate).unwrap()];
-    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(chain, PrivateKeyDer::from_pem_file(identity.key).unwrap()).unwrap();
-    let (acceptor, plain) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), broker.address());
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            let (handshake, plain) = (acceptor.accept(socket), plain.clone());
-            tokio::spawn(async move {
-                tokio::io::copy_bidirectional(&mut handshake.await?, &mut TcpStream::connect(plain).await?).await
-            });
-        }
-    });
-    redis.run("SET a 1").await;
-    let trusting =
-        |authority: &Authority| with(entry(&address.to_string()), json!({ "tls": { "caFile": authority.file() } }));
-    assert_works(publishing(&redis, trusting(&authority))).await;
-    let stranger = Authority::create();
-    let entry = with(trusting(&stranger), json!({ "timeoutSeconds": 2 }));
-    assert_refused(publishing(&redis, entry), "certificate").await;
+async fn a_log_that_ends_in_a_long_batch_is_listed_whole() {
+    let (redis, broker) = (Redis::start().await, Tansu::start().await);
+    redis.pipe((0..3000).map(|index| command(&format!("SET k:{index} v")))).await;
+    let config = publishing(&redis, broker.entry());
+    drop(live(config.clone()).await);
+    let output = run_on(&config, &["verify"]).await;
+    assert_eq!(output.stdout, "test on out: 3000 topics compared, 0 missing, 0 different, 0 extra\n", "{output:?}");
 }
 
 fn mock() -> MockCluster<'static, DefaultProducerContext> {

@@ -1,12 +1,12 @@
 //! Reads a Kafka topic to its end, and compacts it as the broker eventually will. Blocks.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
 use tokio_util::sync::CancellationToken;
 
 use super::settings::{Settings, Trouble};
@@ -35,6 +35,7 @@ pub(super) fn read(
     cancelled: &CancellationToken,
 ) -> Result<Retained, PublishError> {
     let consumer: BaseConsumer<Trouble> = settings.client(CONSUMER)?;
+    let began = Timestamp::from(SystemTime::now()).to_millis();
     // The offset at which each partition that is not yet read ended when this began.
     let (mut ends, mut assignment) = (HashMap::new(), TopicPartitionList::new());
     for partition in partitions(settings, &consumer)?.unwrap_or_default() {
@@ -55,7 +56,10 @@ pub(super) fn read(
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(record)) => {
                 apply(&record, service, wants_values, &mut retained);
-                if ends.get(&record.partition()).is_some_and(|end| record.offset() + 1 >= *end) {
+                // A partition that others keep writing may never report its end. The offset alone does
+                // not do, since tansu gives the start of its last batch for it.
+                let is_new = record.timestamp().to_millis() > began;
+                if is_new && ends.get(&record.partition()).is_some_and(|end| record.offset() >= *end) {
                     ends.remove(&record.partition());
                 }
                 progress = Instant::now();

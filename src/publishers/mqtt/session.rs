@@ -51,11 +51,14 @@ impl Session {
     /// Returns the positions of the messages that the broker will never take.
     pub(super) async fn publish(&mut self, messages: &[Message]) -> Result<Vec<(usize, Refusal)>, PublishError> {
         let (mut answers, mut refusals) = (Vec::with_capacity(messages.len()), Vec::new());
+        if let Some(loss) = self.loss() {
+            return Err(self.settings.failure(&loss.text));
+        }
         while let Err(loss) = self.link.send(&messages[answers.len()..], &mut answers).await {
             // Unless a message turns out to be the cause, the broker may have restarted empty.
-            let number = std::mem::replace(&mut self.number, fastrand::u64(..));
+            let mut number = std::mem::replace(&mut self.number, fastrand::u64(..));
             self.reconnect(&loss).await?;
-            if let Some(refusal) = self.find_culprit(messages, &mut answers).await? {
+            if let Some(refusal) = self.find_culprit(messages, &mut answers, &mut number).await? {
                 refusals.push((answers.len(), refusal));
                 answers.push(PubAckReason::Success);
                 self.number = number;
@@ -77,10 +80,12 @@ impl Session {
     }
 
     /// Sends the unanswered messages one by one, and stops before the first that costs the connection.
+    /// Renews `number` if a connection is lost to anything else.
     async fn find_culprit(
         &mut self,
         messages: &[Message],
         answers: &mut Vec<PubAckReason>,
+        number: &mut u64,
     ) -> Result<Option<Refusal>, PublishError> {
         for message in &messages[answers.len()..] {
             let mut strikes = 0;
@@ -93,6 +98,9 @@ impl Session {
                 } else if strikes == STRIKES {
                     return Ok(Some(Refusal::Other(format!("the broker hangs up on it: {}", loss.text))));
                 }
+            }
+            if strikes > 0 {
+                *number = fastrand::u64(..);
             }
         }
         Ok(None)

@@ -6,8 +6,8 @@ use async_nats::header::HeaderValue;
 use async_nats::jetstream::consumer::DeliverPolicy;
 use async_nats::jetstream::consumer::push::{Ordered, OrderedConfig};
 use async_nats::jetstream::context::GetStreamErrorKind;
-use async_nats::jetstream::stream::Stream;
-use async_nats::jetstream::{Context, ErrorCode, kv};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
+use async_nats::jetstream::{Context, ErrorCode};
 use async_nats::{Message, Subject};
 use futures_util::StreamExt;
 use tokio::time::timeout;
@@ -29,6 +29,10 @@ pub(crate) fn is_removal(message: &Message) -> bool {
     matches!(metadata(message).0(OPERATION), Some("DEL" | "PURGE"))
 }
 
+fn stream_name(settings: &Settings) -> String {
+    format!("KV_{}", settings.bucket)
+}
+
 /// What a bucket is created with, and must have at least.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
@@ -44,7 +48,7 @@ pub(crate) struct Bucket<'a> {
 
 impl<'a> Bucket<'a> {
     pub(crate) async fn find(settings: &'a Settings, jetstream: &'a Context) -> Result<Option<Self>, PublishError> {
-        let error = match jetstream.get_stream(format!("KV_{}", settings.bucket)).await {
+        let error = match jetstream.get_stream(stream_name(settings)).await {
             Ok(stream) => return Ok(Some(Self { settings, jetstream, stream })),
             Err(error) => error,
         };
@@ -63,8 +67,18 @@ impl<'a> Bucket<'a> {
         if let Some(bucket) = Self::find(settings, jetstream).await? {
             return bucket.check(shape);
         }
-        let (bucket, history, num_replicas) = (settings.bucket.clone(), shape.history, shape.replicas);
-        let created = jetstream.create_key_value(kv::Config { bucket, history, num_replicas, ..Default::default() });
+        // `create_key_value` first asks for the account's limits, and cannot read a 2.9 server's answer.
+        let created = jetstream.create_stream(Config {
+            name: stream_name(settings),
+            subjects: vec![format!("{}>", subject_prefix(&settings.bucket))],
+            max_messages_per_subject: shape.history,
+            num_replicas: shape.replicas,
+            discard: DiscardPolicy::New,
+            allow_rollup: true,
+            allow_direct: true,
+            deny_delete: true,
+            ..Config::default()
+        });
         created.await.map(drop).map_err(|error| settings.failure(format!("cannot create it: {}", with_causes(&error))))
     }
 

@@ -95,7 +95,8 @@ impl Settings {
     pub(crate) async fn connect(&self, options: ConnectOptions) -> Result<Client, PublishError> {
         // A server may demand TLS though the URL does not.
         let tls = self.tls.client_config(Verify::NAME).map_err(PublishError::new)?;
-        let options = options.tls_client_config(tls).require_tls(self.requires_tls);
+        let options = options.tls_client_config(tls);
+        let options = if self.requires_tls { options.require_tls(true) } else { options.tls_optional() };
         let options = options.connection_timeout(self.timeout).ping_interval(self.timeout);
         let text = |secret: &Secret| secret.expose().to_owned();
         let options = match &self.login {
