@@ -1,0 +1,68 @@
+# Run with: promtool test rules alerts.test.yaml
+rule_files: [ alerts.yaml ]
+tests:
+  - name: a long outage alerts, and a short rescan or a pause does not
+    interval: 1m
+    input_series:
+      - { series: 'redflect_service_state{service="down",state="stale"}', values: "0 1x9" }
+      - { series: 'redflect_service_state{service="down",state="syncing"}', values: "0x10" }
+      - { series: 'redflect_service_state{service="brief",state="stale"}', values: "0x6 1 1 1 1" }
+      - { series: 'redflect_service_state{service="paused",state="paused"}', values: "1x10" }
+    alert_rule_test:
+      - alertname: RedflectStale
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, service: down }
+            exp_annotations: { summary: "Service down has not been live for five minutes. `redflect status` says why." }
+
+  - name: only the slow publisher lags
+    interval: 1m
+    input_series:
+      - { series: 'redflect_publish_lag_seconds_bucket{service="s",publisher="slow",le="2.5"}', values: "0+10x15" }
+      - { series: 'redflect_publish_lag_seconds_bucket{service="s",publisher="slow",le="10"}', values: "0+100x15" }
+      - { series: 'redflect_publish_lag_seconds_bucket{service="s",publisher="slow",le="+Inf"}', values: "0+100x15" }
+      - { series: 'redflect_publish_lag_seconds_bucket{service="s",publisher="hub",le="2.5"}', values: "0+100x15" }
+      - { series: 'redflect_publish_lag_seconds_bucket{service="s",publisher="hub",le="+Inf"}', values: "0+100x15" }
+    alert_rule_test:
+      - alertname: RedflectLagging
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, service: s, publisher: slow }
+            exp_annotations: { summary: "Changes of s take over five seconds to reach slow." }
+
+  - name: a publisher alerts while it is down
+    interval: 1m
+    input_series:
+      - { series: 'redflect_publisher_up{service="s",publisher="plant"}', values: "1 0 0 0 1 1" }
+    alert_rule_test:
+      - alertname: RedflectPublisherDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, service: s, publisher: plant }
+            exp_annotations: { summary: "Publisher plant of s is down, so its topics are stale." }
+      - { alertname: RedflectPublisherDown, eval_time: 5m, exp_alerts: [] }
+
+  - name: a growing queue alerts once for all gateways, and a long one that drains does not
+    interval: 1m
+    input_series:
+      - { series: 'redflect_queue_depth{queue="orders",instance="a"}', values: "100+50x30" }
+      - { series: 'redflect_queue_depth{queue="orders",instance="b"}', values: "100+50x30" }
+      - { series: 'redflect_queue_depth{queue="mail",instance="a"}', values: "9000-50x30" }
+    alert_rule_test:
+      - alertname: RedflectQueueGrowing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: orders }
+            exp_annotations: { summary: "Queue orders has grown for 15 minutes. Its workers are not keeping up." }
+
+  - name: dead letters alert until they are gone
+    interval: 1m
+    input_series:
+      - { series: 'redflect_queue_failed{queue="orders"}', values: "0 2 2 2 0 0" }
+    alert_rule_test:
+      - alertname: RedflectDeadLetters
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: orders }
+            exp_annotations: { summary: "Queue orders has failed messages. Inspect them, then `redflect queue redrive`." }
+      - { alertname: RedflectDeadLetters, eval_time: 5m, exp_alerts: [] }

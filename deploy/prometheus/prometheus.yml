@@ -1,0 +1,7 @@
+global:
+  scrape_interval: 15s
+rule_files: [ alerts.yaml ]
+scrape_configs:
+  - job_name: redflect
+    static_configs:
+      - targets: [ "redflect:8080" ]
