@@ -1,5 +1,6 @@
 //! The handles through which routes and commands reach running services.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::state::State;
 
 #[async_trait]
-pub(crate) trait ServiceControl: Send + Sync {
+pub(crate) trait ServiceControl: Any + Send + Sync {
     /// Works until `stop`, then winds down. It may be dropped if that takes too long.
     async fn run(&self, stop: CancellationToken);
 
@@ -112,8 +113,13 @@ impl Control {
         self.services.read().iter().map(|(_, service)| service.status()).collect()
     }
 
-    pub(crate) async fn queue_statuses(&self) -> Vec<serde_json::Value> {
-        Vec::new()
+    /// The services of one kind, for the routes that only it has.
+    pub(crate) fn services_of<T: ServiceControl>(&self) -> Vec<Arc<T>> {
+        let services = self.services.read();
+        services
+            .iter()
+            .filter_map(|(_, service)| (service.clone() as Arc<dyn Any + Send + Sync>).downcast().ok())
+            .collect()
     }
 
     /// Once ready, the gateway stays so until it shuts down: taking every replica out of service for

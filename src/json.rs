@@ -26,10 +26,21 @@ pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// Undoes [`write_bytes`].
 pub(crate) fn read_bytes(json: &str) -> Option<Vec<u8>> {
-    match json.strip_prefix(r#"{"$base64":""#).and_then(|rest| rest.strip_suffix(r#""}"#)) {
-        Some(encoded) => STANDARD.decode(encoded).ok(),
-        None => serde_json::from_str::<String>(json).ok().map(String::into_bytes),
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Encoded {
+        #[serde(rename = "$base64")]
+        base64: String,
     }
+    if json.starts_with('{') {
+        return STANDARD.decode(serde_json::from_str::<Encoded>(json).ok()?.base64).ok();
+    }
+    serde_json::from_str::<String>(json).ok().map(String::into_bytes)
+}
+
+/// Some editors and shells start a JSON file with a byte-order mark.
+pub(crate) fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
 /// ASCII that needs no escape. With no early exit, the compiler checks a whole vector at a time.
@@ -118,6 +129,38 @@ pub(crate) fn write_joined<T>(
     }
     out.push(brackets[1]);
     Some(())
+}
+
+/// A field's name and its value.
+pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
+
+/// Writes sorted fields as an object, or as pairs if their names cannot be an object's keys.
+pub(crate) fn write_fields(
+    out: &mut Vec<u8>,
+    fields: &[Pair<'_>],
+    distinct: bool,
+    write_value: impl Fn(&mut Vec<u8>, &[u8]),
+) {
+    let as_object = distinct && fields.iter().all(|(name, _)| name.is_ascii() || as_text(name).is_some());
+    write_joined(out, if as_object { b"{}" } else { b"[]" }, fields, |out, (name, value)| {
+        out.extend((!as_object).then_some(b'['));
+        write_bytes(out, name);
+        out.push(if as_object { b':' } else { b',' });
+        write_value(out, value);
+        out.extend((!as_object).then_some(b']'));
+        Some(())
+    });
+}
+
+/// As [`write_fields`] for a stream entry's, which come in any order and may repeat a name.
+pub(crate) fn write_entry_fields(
+    out: &mut Vec<u8>,
+    mut fields: Vec<Pair<'_>>,
+    write_value: impl Fn(&mut Vec<u8>, &[u8]),
+) {
+    fields.sort_by_key(|(name, _)| *name);
+    let distinct = fields.windows(2).all(|neighbours| neighbours[0].0 != neighbours[1].0);
+    write_fields(out, &fields, distinct, write_value);
 }
 
 #[cfg(test)]

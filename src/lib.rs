@@ -2,12 +2,14 @@
 //!
 //! Most users run the `redflect` binary. This library is for a gateway with a destination of your
 //! own: implement [`Publisher`], register it with [`GatewayBuilder::publisher`], and hand the builder
-//! to [`run_cli`]. To embed the gateway in a larger program instead, see [`Gateway`].
+//! to [`run_cli`]. A [`Handler`] processes a queue's messages in the same way. To embed
+//! the gateway in a larger program instead, see [`Gateway`].
 
 mod cli;
 mod config;
 mod control;
 mod endpoint;
+mod fault;
 mod gateway;
 mod grant;
 mod http;
@@ -18,19 +20,22 @@ mod pattern;
 mod properties;
 mod publisher;
 mod publishers;
+mod queue;
+mod records;
 mod redis;
 mod reflector;
 mod secret;
 mod selector;
 mod slot;
 mod state;
+mod store;
 mod telemetry;
 mod tls;
 mod topic;
 mod value;
 mod webhook;
 
-/// The attribute that an implementation of [`Publisher`] needs.
+/// The attribute that an implementation of [`Publisher`] or [`Handler`] needs.
 pub use async_trait::async_trait;
 
 pub use self::cli::run_cli;
@@ -38,6 +43,7 @@ pub use self::config::{Config, ConfigError, Format};
 pub use self::gateway::{Gateway, GatewayBuilder};
 pub use self::properties::{Persistence, Property, TopicProperties};
 pub use self::publisher::{Listing, PublishError, Publisher, PublisherContext, Rejection, Route, Update};
+pub use self::queue::{Delivery, Handler, Outcome};
 pub use self::state::State;
 pub use self::topic::topic_segment;
 pub use self::value::{Change, Kind, SkipReason, Value};

@@ -10,6 +10,12 @@ pub(crate) fn slot_of(key: &[u8]) -> u16 {
     fred::util::redis_keyslot(key)
 }
 
+/// The part of a key that alone decides its slot, if it has one.
+pub(crate) fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    Some(tag).filter(|tag| !tag.is_empty())
+}
+
 /// One of `count` equal, contiguous ranges of hash slots.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Partition {

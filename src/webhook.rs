@@ -78,12 +78,7 @@ impl Webhook {
     /// its origin.
     ///
     /// With a secret, `Redflect-Signature` is `t=SECONDS,v1=HEX`: the HMAC-SHA256 of `SECONDS.BODY`.
-    pub(crate) async fn post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, String> {
-        self.try_post(headers, body).await.map_err(|failure| failure.text)
-    }
-
-    /// As [`post`](Self::post), for a caller that tells failures apart.
-    pub(crate) async fn try_post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, NoAnswer> {
+    pub(crate) async fn post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, NoAnswer> {
         let mut request = self.client.post(self.url.clone()).headers(headers);
         if let Some(key) = &self.key {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();

@@ -10,6 +10,7 @@ use crate::config::{Config, ListenAddress, Parsed};
 use crate::control::ServiceCommand;
 use crate::endpoint::Endpoint;
 use crate::grant::Grant;
+use crate::queue::QueueCommand;
 use crate::selector::Selector;
 
 const TOKEN_VARIABLE: &str = "REDFLECT_TOKEN";
@@ -55,7 +56,7 @@ pub(super) enum Command {
     /// Pause, resume or resync a service of a running gateway
     Service(Service),
     /// Enable, disable, quiesce or redrive a queue of a running gateway
-    Queue(super::queue::Arguments),
+    Queue(Queue),
     /// Print a JWT that is signed with a config's secret
     Token(super::token::Arguments),
 }
@@ -189,6 +190,15 @@ pub(super) struct Service {
     pub(super) command: ServiceCommand,
     /// The service's name
     #[arg(default_value = "default")]
+    pub(super) name: String,
+    #[command(flatten)]
+    pub(super) target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Queue {
+    pub(super) command: QueueCommand,
+    /// The queue's name
     pub(super) name: String,
     #[command(flatten)]
     pub(super) target: Target,

@@ -3,7 +3,6 @@
 mod arguments;
 mod check;
 mod process;
-mod queue;
 mod remote;
 mod run;
 mod status;
@@ -56,7 +55,7 @@ async fn dispatch(command: Command, builder: GatewayBuilder) -> Result<(), Failu
         Command::Check(arguments) => check::check(arguments, &builder).await,
         Command::Watch(arguments) => watch::watch(arguments).await,
         Command::Verify(arguments) => verify::verify(arguments, &builder).await,
-        Command::Queue(arguments) => queue::queue(arguments).await,
+        Command::Queue(arguments) => status::command_queue(arguments).await,
         Command::Status(arguments) => status::status(arguments).await,
         Command::Service(arguments) => status::command_service(arguments).await,
         Command::Token(arguments) => token::token(arguments),

@@ -1,10 +1,10 @@
-//! `redflect status` and `redflect service`.
+//! `redflect status`, `redflect service` and `redflect queue`.
 
 use clap::ValueEnum;
 use reqwest::Method;
 use serde_json::Value;
 
-use super::arguments::{Service, Status};
+use super::arguments::{Queue, Service, Status};
 use super::remote::Remote;
 use super::{Failure, print};
 
@@ -13,7 +13,8 @@ pub(super) async fn status(arguments: Status) -> Result<(), Failure> {
     if arguments.json {
         return print(status);
     }
-    items(&status["services"]).try_for_each(print_service)
+    items(&status["services"]).try_for_each(print_service)?;
+    items(&status["queues"]).try_for_each(print_queue)
 }
 
 pub(super) async fn command_service(arguments: Service) -> Result<(), Failure> {
@@ -22,16 +23,27 @@ pub(super) async fn command_service(arguments: Service) -> Result<(), Failure> {
     print_service(&Remote::new(&arguments.target)?.json(Method::POST, &path).await?)
 }
 
+pub(super) async fn command_queue(arguments: Queue) -> Result<(), Failure> {
+    let command = arguments.command.to_possible_value().unwrap_or_default();
+    let path = ["v1", "admin", "queues", &arguments.name, command.get_name()];
+    print_queue(&Remote::new(&arguments.target)?.json(Method::POST, &path).await?)
+}
+
+fn print_queue(queue: &Value) -> Result<(), Failure> {
+    let counts = ["redriven", "depth", "outstanding", "retrying", "failed", "buffered"];
+    let counts = counts.iter().filter_map(|name| Some(format!(", {name} {}", queue[name].as_u64()?)));
+    let (name, state, counts) = (text(&queue["name"]), text(&queue["state"]), counts.collect::<String>());
+    print(format_args!("queue {name}: {state}{counts}{}", remark(&queue["problem"])))
+}
+
 fn print_service(service: &Value) -> Result<(), Failure> {
-    let reason = service["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    print(format_args!(
-        "{}: {}, {} topics{reason}",
-        text(&service["name"]),
-        text(&service["state"]),
-        service["topics"]
-    ))?;
+    let publishes = items(&service["publishers"]).next().is_some();
+    let topics = if publishes { format!(", {} topics", service["topics"]) } else { String::new() };
+    let (name, state) = (text(&service["name"]), text(&service["state"]));
+    print(format_args!("{name}: {state}{topics}{}", remark(&service["reason"])))?;
     for primary in items(&service["primaries"]) {
-        let condition = primary["changeSource"].as_str().unwrap_or("not connected");
+        let connected = if publishes || primary["problem"].is_string() { "not connected" } else { "connected" };
+        let condition = primary["changeSource"].as_str().unwrap_or(connected);
         print(format_args!("  from {}: {condition}", text(&primary["address"])))?;
         items(&primary["notes"]).try_for_each(|note| print(format_args!("    {}", text(note))))?;
     }
@@ -39,6 +51,10 @@ fn print_service(service: &Value) -> Result<(), Failure> {
         let (name, state) = (text(&publisher["name"]), text(&publisher["state"]));
         print(format_args!("  to {name}: {state}, {} keys owed", publisher["owedKeys"]))
     })
+}
+
+fn remark(text: &Value) -> String {
+    text.as_str().map(|text| format!(" ({text})")).unwrap_or_default()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -5,7 +5,10 @@ mod error;
 pub(crate) mod http;
 mod node;
 mod publishers;
+mod queue;
+mod queues;
 mod read;
+mod records;
 mod redis;
 mod reflector;
 mod scalar;
@@ -26,6 +29,9 @@ pub(crate) use self::http::{HttpConfig, ListenAddress};
 use self::node::Content;
 pub(crate) use self::node::Node;
 pub(crate) use self::publishers::{HUB, PublisherEntry, Publishers};
+pub(crate) use self::queue::{QueueConfig, Sink, Source};
+pub(crate) use self::queues::QueuesConfig;
+pub(crate) use self::records::RecordSink;
 pub(crate) use self::reflector::{ChangeSource, MAX_PUBLISHERS, ReflectorConfig, Rule, Window};
 pub(crate) use self::scalar::{Bounded, Name, Parsed};
 pub(crate) use self::service::{Service, ServiceKind};
@@ -33,7 +39,7 @@ pub use self::syntax::Format;
 use self::variables::Environment;
 
 const TOP_LEVEL_KEYS: &[&str] =
-    &["auth", "http", "publishers", "services", "sharedConfigs", "shutdownTimeoutSeconds", "$schema"];
+    &["auth", "edr", "http", "publishers", "services", "sharedConfigs", "shutdownTimeoutSeconds", "$schema"];
 
 /// Where a Diffusion adapter's file has keys that mean nothing here. `*` is each item of a list.
 const FOREIGN_KEYS: &[&str] = &[
@@ -119,7 +125,7 @@ impl Config {
             file: None,
             http: HttpConfig::read(&root.section("http"))?,
             auth: auth::AuthConfig::read(&root.section("auth"))?,
-            services: service::read_services(services, &root.section("sharedConfigs"), &publishers)?,
+            services: service::read_services(services, root, &publishers)?,
             publishers,
             shutdown_timeout: shutdown_timeout.unwrap_or(Bounded(20)).seconds(),
             warnings,

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::redis::read_endpoint;
+use super::service::read_paused;
 use super::{Bounded, ConfigError, Node, Parsed};
 use crate::endpoint::Endpoint;
 use crate::pattern::{KeyFilter, Pattern};
@@ -86,7 +87,7 @@ impl ReflectorConfig {
         let exclude = settings.key_exclude.iter().map(|text| Pattern::new(text)).collect();
         Ok(Self {
             origin: Origin { service: name.into(), prefix, partition: settings.partition.0, properties },
-            paused: config.section("state").read::<Option<Activity>>()? == Some(Activity::Paused),
+            paused: read_paused(config)?,
             publishers: read_publishers(&config.section("publishers"))?,
             publication_retries: framework.publication_retries.count(),
             retry_interval: framework.retry_interval_ms.millis(),
@@ -139,13 +140,6 @@ fn read_rule(node: &Node) -> Result<(KeyFilter, Rule), ConfigError> {
     let keys = KeyFilter { include: read_patterns(&node.section("keys"))?, exclude: Vec::new() };
     let min_interval = min_interval_ms.map_or(Duration::ZERO, Bounded::millis);
     Ok((keys, Rule { fields, window, min_interval, json_strings }))
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Activity {
-    Active,
-    Paused,
 }
 
 #[derive(Deserialize)]

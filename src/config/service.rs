@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{ConfigError, Name, Node, Parsed, Publishers, ReflectorConfig, suggest};
+use super::{
+    ConfigError, Name, Node, Parsed, Publishers, QueueConfig, QueuesConfig, RecordSink, ReflectorConfig, suggest,
+};
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -16,6 +18,7 @@ pub(crate) struct Service {
 #[derive(Clone, PartialEq)]
 pub(crate) enum ServiceKind {
     Reflector(Box<ReflectorConfig>),
+    Queues(Box<QueuesConfig>),
 }
 
 impl Service {
@@ -28,13 +31,19 @@ impl Service {
                 let (prefix, publishers) = (&config.origin.prefix, config.publishers.join(", "));
                 format!("keys {} of {} -> {prefix}** on {publishers}", patterns.join(", "), config.endpoint)
             }
+            ServiceKind::Queues(config) => config.summary(),
         }
     }
 
     pub(crate) fn reflector(&self) -> Option<&ReflectorConfig> {
         match &self.kind {
             ServiceKind::Reflector(config) => Some(config),
+            _ => None,
         }
+    }
+
+    pub(crate) fn queues(&self) -> &[QueueConfig] {
+        if let ServiceKind::Queues(config) = &self.kind { &config.queues } else { &[] }
     }
 }
 
@@ -42,6 +51,19 @@ impl Service {
 enum ServiceType {
     #[serde(alias = "RedisToDiffusion")]
     RedisToTopics,
+    RedisQueues,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Activity {
+    Active,
+    Paused,
+}
+
+/// Whether the `state` in a service's `config` is `PAUSED`.
+pub(super) fn read_paused(config: &Node) -> Result<bool, ConfigError> {
+    Ok(config.section("state").read::<Option<Activity>>()? == Some(Activity::Paused))
 }
 
 #[derive(Deserialize)]
@@ -55,15 +77,12 @@ struct Header {
     _config: Option<IgnoredAny>,
 }
 
-pub(super) fn read_services(
-    nodes: &[Node],
-    shared: &Node,
-    publishers: &Publishers,
-) -> Result<Vec<Service>, ConfigError> {
-    let shared = read_shared(shared)?;
+pub(super) fn read_services(nodes: &[Node], root: &Node, publishers: &Publishers) -> Result<Vec<Service>, ConfigError> {
+    let shared = read_shared(&root.section("sharedConfigs"))?;
+    let records = RecordSink::read(&root.section("edr"))?;
     let mut services: Vec<Service> = Vec::new();
     for node in nodes {
-        let service = read_service(node, &shared)?;
+        let service = read_service(node, &shared, records.as_ref())?;
         if services.iter().any(|earlier| earlier.name == service.name) {
             return Err(node.section("serviceName").error("another service has this name; choose a different one"));
         }
@@ -76,10 +95,20 @@ pub(super) fn read_services(
         }
         services.push(service);
     }
+    check_queue_names(&services)?;
     Ok(services)
 }
 
-fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, ConfigError> {
+/// Routes and grants name a queue without its service.
+fn check_queue_names(services: &[Service]) -> Result<(), ConfigError> {
+    let mut names = std::collections::HashSet::new();
+    match services.iter().flat_map(Service::queues).find(|queue| !names.insert(&queue.name)) {
+        Some(queue) => Err(queue.node.section("name").error("another queue has this name; choose a different one")),
+        None => Ok(()),
+    }
+}
+
+fn read_service(node: &Node, shared: &[(String, Node)], records: Option<&RecordSink>) -> Result<Service, ConfigError> {
     let header: Header = node.read()?;
     let name = header.service_name.0.0;
     let config = node.section("config");
@@ -95,6 +124,9 @@ fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, Confi
     let kind = match header.service_type {
         ServiceType::RedisToTopics => {
             ServiceKind::Reflector(Box::new(ReflectorConfig::read(&name, &config, &application)?))
+        }
+        ServiceType::RedisQueues => {
+            ServiceKind::Queues(Box::new(QueuesConfig::read(&config, &application, records.cloned())?))
         }
     };
     Ok(Service { name, kind, node: config })

@@ -5,13 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Gateway;
-use crate::config::{Config, ConfigError, PublisherEntry, ReflectorConfig, Service, ServiceKind, suggest};
+use crate::config::{
+    Config, ConfigError, PublisherEntry, QueuesConfig, ReflectorConfig, Service, ServiceKind, suggest,
+};
 use crate::control::{ServiceControl, Services};
 use crate::http::RenderMetrics;
 use crate::hub::{Hub, HubPublisher};
 use crate::properties::{Origin, Property};
 use crate::publisher::{Publisher, PublisherContext};
 use crate::publishers;
+use crate::queue::{Handler, Handlers, QueueService};
 use crate::reflector::Reflector;
 
 type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, ConfigError> + Send + Sync>;
@@ -20,6 +23,7 @@ type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, Confi
 #[derive(Clone)]
 pub struct GatewayBuilder {
     factories: BTreeMap<String, Factory>,
+    handlers: Handlers,
     metrics: Option<RenderMetrics>,
 }
 
@@ -27,7 +31,7 @@ impl GatewayBuilder {
     pub(super) fn new() -> Self {
         let factories =
             publishers::BUILT_IN.iter().map(|(kind, build)| ((*kind).to_owned(), Arc::new(*build) as Factory));
-        Self { factories: factories.collect(), metrics: None }
+        Self { factories: factories.collect(), handlers: Handlers::new(), metrics: None }
     }
 
     /// Registers a publisher type, which a config's `publishers` can then name as `type`.
@@ -45,6 +49,13 @@ impl GatewayBuilder {
             Ok(Arc::new(factory(context)?) as Arc<dyn Publisher>)
         };
         self.factories.insert(kind.to_owned(), Arc::new(build));
+        self
+    }
+
+    /// Has `handler` process the messages of the config's queue called `queue`.
+    #[must_use]
+    pub fn handler(mut self, queue: &str, handler: impl Handler) -> Self {
+        self.handlers.insert(queue.to_owned(), Arc::new(handler));
         self
     }
 
@@ -70,6 +81,12 @@ impl GatewayBuilder {
     }
 
     fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
+        let queues = || config.services.iter().flat_map(Service::queues).map(|queue| queue.name.as_str());
+        if let Some(name) = self.handlers.keys().find(|name| queues().all(|queue| queue != *name)) {
+            return Err(ConfigError::new(format!(
+                "the program handles a queue {name:?}, and the config has none of that name"
+            )));
+        }
         // An entry that no service uses yet is checked too.
         for entry in config.publishers.iter() {
             let origin = Origin::default();
@@ -95,7 +112,19 @@ impl GatewayBuilder {
                 let publishers = self.publishers_of(config, service, reflector, hub)?;
                 Ok(Arc::new(Reflector::new((**reflector).clone(), publishers)))
             }
+            ServiceKind::Queues(queues) => Ok(Arc::new(self.build_queues(config, service, queues)?)),
         }
+    }
+
+    pub(super) fn build_queues(
+        &self,
+        config: &Config,
+        service: &Service,
+        queues: &QueuesConfig,
+    ) -> Result<QueueService, ConfigError> {
+        // The same after a restart, and different for two gateways on one host.
+        let consumer = format!("{}:{}", gethostname::gethostname().display(), config.http.listen.0.0.port());
+        QueueService::new(&service.name, queues, &consumer, &self.handlers)
     }
 
     pub(super) fn publishers_of(

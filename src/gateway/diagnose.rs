@@ -30,6 +30,7 @@ impl GatewayBuilder {
                     }
                     found
                 }
+                ServiceKind::Queues(queues) => self.build_queues(config, service, queues)?.diagnose().await,
             };
             all.extend(found.into_iter().map(|diagnosis| (service.name.clone(), diagnosis)));
         }

@@ -17,7 +17,7 @@ use crate::grant::Permission;
 use crate::message::Message;
 
 pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
-    Json(json!({ "services": app.control.statuses(), "queues": app.control.queue_statuses().await }))
+    Json(json!({ "services": app.control.statuses(), "queues": super::queues::statuses(&app).await }))
 }
 
 /// A service's topics in the hub, each with its key, as `redflect verify` needs them.

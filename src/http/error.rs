@@ -1,12 +1,13 @@
 //! The one shape of every error that a route returns.
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::fault::{Cause, Fault};
 use crate::hub::Refusal;
 
 #[derive(Debug)]
@@ -63,6 +64,22 @@ impl From<Refusal> for ApiError {
     }
 }
 
+impl From<Fault> for ApiError {
+    fn from(fault: Fault) -> Self {
+        let status = match fault.cause {
+            Cause::Unavailable | Cause::Uncertain => StatusCode::SERVICE_UNAVAILABLE,
+            Cause::OutOfMemory => StatusCode::INSUFFICIENT_STORAGE,
+            Cause::WrongType | Cause::Conflict => StatusCode::CONFLICT,
+            Cause::Refused | Cause::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Cause::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Cause::Invalid => StatusCode::BAD_REQUEST,
+            Cause::Forbidden => StatusCode::FORBIDDEN,
+            Cause::NotFound => StatusCode::NOT_FOUND,
+        };
+        Self::new(status, fault.cause.code(), fault.message)
+    }
+}
+
 impl From<ApiError> for Refusal {
     fn from(error: ApiError) -> Self {
         Self::new(error.code, error.message)
@@ -79,4 +96,4 @@ macro_rules! from_rejections {
     )*};
 }
 
-from_rejections!(PathRejection, QueryRejection, WebSocketUpgradeRejection);
+from_rejections!(BytesRejection, PathRejection, QueryRejection, WebSocketUpgradeRejection);

@@ -41,7 +41,7 @@ impl WebhookPublisher {
     async fn post(&self, messages: &[Vec<u8>]) -> Result<StatusCode, PublishError> {
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         let body = [b"[", &messages.join(&b',')[..], b"]"].concat();
-        let answer = self.webhook.try_post(headers, body.into()).await;
+        let answer = self.webhook.post(headers, body.into()).await;
         // An endpoint that was away may have restarted empty. One that is only slow has not, and
         // sending it everything again would make matters worse.
         if answer.as_ref().map_or_else(|failure| failure.unreachable, |status| *status == StatusCode::RESET_CONTENT) {

@@ -86,7 +86,7 @@ impl Client {
     pub(crate) async fn info(&self, sections: &[&str]) -> Result<Option<Info>, RedisError> {
         let calls = sections.iter().map(|section| self.call::<bytes::Bytes>("INFO", [*section]));
         let texts = allowed(futures_util::future::try_join_all(calls).await)?;
-        Ok(texts.map(|texts| Info(String::from_utf8_lossy(&texts.concat()).into_owned())))
+        Ok(texts.map(|texts| Info::new(&texts.concat())))
     }
 
     /// One page of `SCAN`: the next cursor, which is `"0"` at the end, and the keys.
@@ -142,6 +142,10 @@ fn io_reason(details: &str) -> String {
 pub(crate) struct Info(String);
 
 impl Info {
+    pub(crate) fn new(text: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(text).into_owned())
+    }
+
     pub(crate) fn get(&self, field: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
     }

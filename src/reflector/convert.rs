@@ -6,14 +6,12 @@ use serde_json::value::RawValue;
 
 use super::reader::{Halt, window};
 use crate::config::Rule;
-use crate::json::{self, write_bytes, write_integer, write_joined, write_number};
+use crate::json::{self, Pair, write_bytes, write_integer, write_joined, write_number};
 use crate::redis::{Item, Reply};
 use crate::value::{Form, Kind, SkipReason, Value};
 
 /// A scratch buffer that one large value has grown past this is given back.
 const KEPT_CAPACITY: usize = 1 << 20;
-
-type Pair<'a> = (&'a [u8], &'a [u8]);
 
 pub(super) struct Converter {
     out: Vec<u8>,
@@ -162,27 +160,14 @@ fn hash(out: &mut Vec<u8>, rule: &Rule, pages: &[Reply<'_>]) -> Option<()> {
     if pages.len() > 1 {
         fields.dedup_by_key(|(name, _)| *name);
     }
-    write_fields(out, &fields, true, rule)
+    json::write_fields(out, &fields, true, |out, value| write_field_value(out, rule, value));
+    Some(())
 }
 
-/// Writes sorted fields as an object, or as pairs if their names cannot be an object's keys.
-fn write_fields(out: &mut Vec<u8>, fields: &[Pair<'_>], distinct: bool, rule: &Rule) -> Option<()> {
-    let write_value = |out: &mut Vec<u8>, value: &[u8]| {
-        if !rule.json_strings || embedded_json(out, value).is_none() {
-            write_bytes(out, value);
-        }
-        Some(())
-    };
-    if distinct && fields.iter().all(|(name, _)| name.is_ascii() || json::as_text(name).is_some()) {
-        return write_joined(out, b"{}", fields, |out, (name, value)| {
-            write_bytes(out, name);
-            out.push(b':');
-            write_value(out, value)
-        });
+fn write_field_value(out: &mut Vec<u8>, rule: &Rule, value: &[u8]) {
+    if !rule.json_strings || embedded_json(out, value).is_none() {
+        write_bytes(out, value);
     }
-    write_joined(out, b"[]", fields, |out, (name, value)| {
-        write_couple(out, |out| write_bytes(out, name), |out| write_value(out, value))
-    })
 }
 
 fn document(out: &mut Vec<u8>, rule: &Rule, pages: &[Reply<'_>]) -> Result<(), Halt> {
@@ -231,9 +216,11 @@ fn stream(out: &mut Vec<u8>, rule: &Rule, pages: &[Reply<'_>], newest_first: boo
         if let Some(names) = &rule.fields {
             fields.retain(|(name, _)| names.binary_search_by(|wanted| wanted.as_bytes().cmp(name)).is_ok());
         }
-        fields.sort_by_key(|(name, _)| *name);
-        let distinct = fields.windows(2).all(|neighbours| neighbours[0].0 != neighbours[1].0);
-        write_couple(out, |out| write_bytes(out, id), |out| write_fields(out, &fields, distinct, rule))
+        let write_fields = |out: &mut Vec<u8>| {
+            json::write_entry_fields(out, fields, |out, value| write_field_value(out, rule, value));
+            Some(())
+        };
+        write_couple(out, |out| write_bytes(out, id), write_fields)
     })
 }
 

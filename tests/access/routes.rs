@@ -7,9 +7,6 @@ use testkit::redis::Redis;
 
 use crate::{SECRET, get_as, mint, outcome, request, start};
 
-/// Whether the gateway has a `RedisQueues` service, and the table the routes of queues and the store.
-const WITH_QUEUES_AND_STORE: bool = false;
-
 /// What a caller holds. Those that name `other` are of the right kind, for the wrong thing.
 const HOLDINGS: &[&[&str]] = &[
     &[],
@@ -62,26 +59,19 @@ const ROUTES: &[Route] = &[
     ("GET /metrics", &[&["metrics"]], &[200]),
     ("GET /healthz", NOTHING, &[200]),
     ("GET /readyz", NOTHING, &[200]),
-];
-
-const QUEUE_AND_STORE_ROUTES: &[Route] = &[
     ("POST /v1/queues/orders/messages one", SUBMIT, &[201]),
     ("POST /v1/queues/orders/receive?max=1&wait=0", CONSUME, &[200]),
     (r#"POST /v1/queues/orders/settle {"results":[{"receipt":"none","outcome":"success"}]}"#, CONSUME, &[200]),
-    ("PUT /v1/store/jobs/keys/cache:a one", STORE_WRITE, &[200, 201, 204]),
+    ("PUT /v1/store/jobs/keys/cache:a one", STORE_WRITE, &[204]),
     ("GET /v1/store/jobs/keys/cache:a", STORE_READ, &[200]),
     (r#"POST /v1/store/jobs/command ["GET","cache:a"]"#, STORE_READ, &[200]),
     (r#"POST /v1/store/jobs/command ["SET","cache:a","two"]"#, STORE_WRITE, &[200]),
-    ("DELETE /v1/store/jobs/keys/cache:a", STORE_WRITE, &[200, 204, 404]),
+    ("DELETE /v1/store/jobs/keys/cache:a", STORE_WRITE, &[204, 404]),
     ("POST /v1/admin/queues/orders/redrive", ADMIN, &[200]),
-    ("POST /v1/admin/queues/orders/quiesce", ADMIN, &[200, 409]),
-    ("POST /v1/admin/queues/orders/disable", ADMIN, &[200, 409]),
-    ("POST /v1/admin/queues/orders/enable", ADMIN, &[200, 409]),
+    ("POST /v1/admin/queues/orders/quiesce", ADMIN, &[200]),
+    ("POST /v1/admin/queues/orders/disable", ADMIN, &[200]),
+    ("POST /v1/admin/queues/orders/enable", ADMIN, &[200]),
 ];
-
-fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(QUEUE_AND_STORE_ROUTES.iter().filter(|_| WITH_QUEUES_AND_STORE))
-}
 
 async fn start_with(redis: &Redis, mut settings: Value) -> Gateway {
     redis.run("SET user:1 Ada").await;
@@ -93,7 +83,7 @@ async fn start_with(redis: &Redis, mut settings: Value) -> Gateway {
     let store = json!({ "enabled": true, "keyFilter": "cache:*" });
     let application = json!({ "redisURI": redis.uri(), "store": store, "queues": [queue] });
     let jobs = json!({ "serviceName": "jobs", "serviceType": "RedisQueues", "config": { "application": application } });
-    services.as_array_mut().unwrap().extend(WITH_QUEUES_AND_STORE.then_some(jobs));
+    services.as_array_mut().unwrap().push(jobs);
     settings["services"] = services;
     let gateway = start(redis, settings).await;
     testkit::eventually_equal("200", async || get_as(&gateway, "", "/readyz").await).await;
@@ -133,7 +123,7 @@ async fn a_token_opens_just_the_routes_of_its_grants() {
     let auth = json!({ "tokens": tokens.collect::<Value>(), "jwt": { "secret": SECRET } });
     let gateway = start_with(&redis, json!({ "auth": auth })).await;
     let expired = mint(json!({ "grants": crate::EVERY_GRANT, "exp": 1 }));
-    for route in routes() {
+    for route in ROUTES {
         let request = || request_for(&gateway, route.0);
         expect(request(), route, &[], &["401 unauthorized"]).await;
         expect(request().bearer_auth("static-token-number-"), route, &[], &["401 unauthorized"]).await;
@@ -151,7 +141,7 @@ async fn anonymous_grants_open_just_their_routes() {
     let redis = Redis::start().await;
     for held in HOLDINGS {
         let gateway = start_with(&redis, json!({ "auth": { "anonymous": held } })).await;
-        for route in routes() {
+        for route in ROUTES {
             expect(request_for(&gateway, route.0), route, held, &["401 unauthorized", "403 forbidden"]).await;
         }
     }
@@ -161,12 +151,12 @@ async fn anonymous_grants_open_just_their_routes() {
 async fn every_route_refuses_a_foreign_origin_and_without_auth_a_foreign_host() {
     let redis = Redis::start().await;
     let gateway = start_with(&redis, json!({})).await;
-    for line in routes().map(|route| route.0).chain(["GET /", "OPTIONS /v1/topics", "GET /missing"]) {
+    for line in ROUTES.iter().map(|route| route.0).chain(["GET /", "OPTIONS /v1/topics", "GET /missing"]) {
         let with = async |name: &str, value: &str| outcome(request_for(&gateway, line).header(name, value)).await;
         assert_eq!(with("origin", "https://other.test").await, "403 forbidden-origin", "{line}");
         assert_eq!(with("host", "other.test").await, "403 forbidden-host", "{line}");
     }
-    for route in routes() {
+    for route in ROUTES {
         expect(request_for(&gateway, route.0).header("origin", gateway.url()), route, &crate::EVERY_GRANT, &[]).await;
     }
 }

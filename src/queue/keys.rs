@@ -1,0 +1,120 @@
+//! Which keys a queue has in Redis, and the settings that its scripts get with them.
+//!
+//! The side keys' names and contents are a stored format: leases outlive an upgrade.
+
+use serde_json::{Map, Value, json};
+
+use super::scripts::{self, Scripts};
+use crate::config::{QueueConfig, Sink, Source};
+use crate::redis::{Call, Script};
+use crate::slot::hash_tag;
+
+/// The most messages in one script, so that none keeps Redis busy for long.
+pub(crate) const BATCH: usize = 100;
+/// A script takes no further message once it has this many bytes of them.
+pub(super) const BATCH_BYTES: usize = 4 << 20;
+
+/// Keys that share a hash slot, each with its role and its type.
+pub(super) struct KeySet {
+    pub(super) scripts: &'static Scripts,
+    keys: Vec<String>,
+    settings: String,
+}
+
+type Key = (&'static str, &'static str, Option<String>);
+
+impl KeySet {
+    pub(super) fn of_source(config: &QueueConfig, source: &Source, default_consumer: &str) -> Self {
+        let mut settings = json!({
+            "timeout": config.ack_timeout.as_millis(),
+            "deliveries": config.max_deliveries,
+            "delays": config.retry_delays.iter().map(|delay| delay.as_millis()).collect::<Vec<_>>(),
+        });
+        let (scripts, mut keys, side): (_, Vec<Key>, _) = match source {
+            Source::List { source, processing, success, error } => {
+                let keys = vec![
+                    ("source", "list", Some(source.clone())),
+                    ("processing", "list", Some(processing.clone())),
+                    ("success", "list", success.clone()),
+                    ("error", "list", error.clone()),
+                ];
+                (&scripts::LIST, keys, beside(processing))
+            }
+            Source::Stream { stream, group, consumer, error, .. } => {
+                settings["consumer"] = consumer.as_deref().unwrap_or(default_consumer).into();
+                let keys = vec![("source", "stream", Some(stream.clone())), ("error", "stream", error.clone())];
+                (&scripts::STREAM, keys, format!("{}:{group}", beside(stream)))
+            }
+        };
+        let side_keys = [("records", "hash"), ("leases", "zset"), ("waiting", "zset")];
+        keys.extend(side_keys.map(|(role, kind)| (role, kind, Some(format!("{side}:{role}")))));
+        Self::new(config, scripts, keys, settings)
+    }
+
+    /// A sink needs no slot in common with the source.
+    pub(super) fn of_sink(config: &QueueConfig, sink: &Sink) -> Self {
+        let mut settings = json!({ "window": config.idempotency_window.as_millis() });
+        let (scripts, kind, key) = match sink {
+            Sink::List(list) => (&scripts::LIST, "list", list),
+            Sink::Stream { stream, max_length } => {
+                if let Some(length) = max_length {
+                    settings["length"] = length.to_string().into();
+                }
+                (&scripts::STREAM, "stream", stream)
+            }
+        };
+        let keys = vec![("sink", kind, Some(key.clone())), ("marks", "zset", Some(format!("{}:marks", beside(key))))];
+        Self::new(config, scripts, keys, settings)
+    }
+
+    fn new(config: &QueueConfig, scripts: &'static Scripts, mut keys: Vec<Key>, mut settings: Value) -> Self {
+        keys.retain(|(_, _, key)| key.is_some());
+        settings["roles"] = keys.iter().map(|(role, ..)| *role).collect();
+        settings["kinds"] =
+            keys.iter().map(|(role, kind, _)| (role.to_string(), json!(kind))).collect::<Map<_, _>>().into();
+        settings["batch"] = BATCH.into();
+        settings["budget"] = BATCH_BYTES.into();
+        if let Some(Source::Stream { group, start_id, .. }) = &config.source {
+            settings["group"] = group.as_str().into();
+            settings["start"] = start_id.as_str().into();
+        }
+        Self { scripts, keys: keys.into_iter().filter_map(|(.., key)| key).collect(), settings: settings.to_string() }
+    }
+
+    pub(super) fn call<'a>(&'a self, script: &'a Script, arguments: impl IntoIterator<Item = &'a [u8]>) -> Call<'a> {
+        let keys: Vec<_> = self.keys.iter().map(String::as_bytes).collect();
+        Call::script(script, &keys, std::iter::once(self.settings.as_bytes()).chain(arguments))
+    }
+
+    /// The side key of this role.
+    pub(super) fn side_key(&self, role: &str) -> &[u8] {
+        self.keys.iter().rfind(|key| key.ends_with(role)).map_or(&[], String::as_bytes)
+    }
+}
+
+/// The start of the names of `key`'s side keys, which are in its hash slot.
+fn beside(key: &str) -> String {
+    if hash_tag(key).is_some() { format!("{key}:redflect") } else { format!("{{{key}}}:redflect") }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::slot::slot_of;
+
+    #[test]
+    fn side_keys_keep_their_names() {
+        assert_eq!(beside("{orders}:working"), "{orders}:working:redflect");
+        assert_eq!(beside("working"), "{working}:redflect");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+        #[test]
+        fn side_keys_share_their_keys_slot(key in "[ab:{]{1,4}|[ab:]{0,2}\\{[ab{]{1,2}\\}[ab{}]{0,3}", rest in "[a{}]{0,4}") {
+            prop_assert_eq!(slot_of(format!("{}:{rest}", beside(&key)).as_bytes()), slot_of(key.as_bytes()));
+        }
+    }
+}

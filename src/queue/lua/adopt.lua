@@ -1,0 +1,26 @@
+-- Schedules one page of a group's pending entries that nobody is working on: this consumer's own
+-- after a restart, or those that other clients of the group have left idle for a whole lease.
+
+local keys = queue.keys
+local own, from = ARGV[2] == 'own', ARGV[3]
+
+leases.prepare()
+local pending
+if own then
+  pending = redis.call('XPENDING', keys.source, queue.group, from, '+', queue.batch, queue.consumer)
+else
+  pending = redis.call('XPENDING', keys.source, queue.group, 'IDLE', queue.timeout, from, '+', queue.batch)
+end
+
+for _, entry in ipairs(pending) do
+  local id = entry[1]
+  local deliveries, token = leases.read(id)
+  if not deliveries then
+    if leases.fail(id, entry[4], '!', 0) then
+      leases.write(id, entry[4], '!')
+    end
+  elseif own and redis.call('ZSCORE', keys.leases, id .. '.' .. token) then
+    leases.fail(id, deliveries, token, 0)
+  end
+end
+return { leases.dead_letters, #pending == queue.batch and '(' .. pending[#pending][1] }

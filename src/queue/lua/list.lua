@@ -1,0 +1,69 @@
+-- Messages on lists. The lists hold each message's own bytes; its id is known to the records alone.
+
+local keys = queue.keys
+local list = {}
+
+local function body_field(id)
+  return id .. ':body'
+end
+
+function list.prepare() end
+
+function list.depth()
+  return redis.call('LLEN', keys.source)
+end
+
+function list.failed()
+  return keys.error and redis.call('LLEN', keys.error) or 0
+end
+
+function list.add(words)
+  redis.call('LPUSH', keys.sink, words[1])
+end
+
+-- Takes the oldest message, and calls `lease` with its id first.
+function list.take(id, lease)
+  local body = redis.call('LINDEX', keys.source, -1)
+  if body then
+    lease(id, body_field(id), body)
+    redis.call('LMOVE', keys.source, keys.processing, 'RIGHT', 'LEFT')
+    return id, body, #body
+  end
+end
+
+-- Returns nothing if another client has taken the message off the processing list.
+function list.take_again(id)
+  local body = redis.call('HGET', keys.records, body_field(id))
+  if body and redis.call('LPOS', keys.processing, body, 'RANK', -1) then
+    return body, #body
+  end
+end
+
+function list.touch() end
+
+function list.finish(id, destination)
+  local body = redis.call('HGET', keys.records, body_field(id))
+  if not body then
+    return
+  end
+  if destination then
+    redis.call('LPUSH', destination, body)
+  end
+  redis.call('LREM', keys.processing, -1, body)
+end
+
+function list.forget(id)
+  redis.call('HDEL', keys.records, id, body_field(id))
+end
+
+function list.position()
+  return ''
+end
+
+-- Returns the size of the message that it moved, or nothing.
+function list.redrive()
+  local body = redis.call('LMOVE', keys.error, keys.source, 'RIGHT', 'LEFT')
+  return body and #body
+end
+
+return list

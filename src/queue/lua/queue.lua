@@ -1,0 +1,35 @@
+-- What every script starts from: the queue's settings, its keys by role, and Redis's own clock.
+--
+-- A script that fails midway is not rolled back. So each one checks types first, and adds a message
+-- to its next place before it takes it from the last.
+
+local queue = cjson.decode(ARGV[1])
+
+queue.keys = {}
+for index, role in ipairs(queue.roles) do
+  queue.keys[role] = KEYS[index]
+end
+
+local time = redis.call('TIME')
+queue.now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- Fails unless each of these roles' keys has the type that it should, or does not exist.
+function queue.expect(roles)
+  for _, role in ipairs(roles) do
+    local key, kind = queue.keys[role], queue.kinds[role]
+    local found = key and redis.call('TYPE', key).ok or 'none'
+    if found ~= 'none' and found ~= kind then
+      error({ err = 'WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', and the queue needs a ' .. kind })
+    end
+  end
+end
+
+-- Returns nothing if `action` succeeds, and otherwise why it did not.
+function queue.attempt(action, ...)
+  local succeeded, problem = pcall(action, ...)
+  if not succeeded then
+    return type(problem) == 'table' and problem.err or tostring(problem)
+  end
+end
+
+return queue

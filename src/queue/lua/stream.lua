@@ -1,0 +1,108 @@
+-- Messages in a stream. An entry stays pending in the consumer group until it is finished.
+
+local keys, group, consumer = queue.keys, queue.group, queue.consumer
+local stream = {}
+
+local function size_of(fields)
+  local size = 0
+  for _, word in ipairs(fields) do
+    size = size + #word
+  end
+  return size
+end
+
+local function group_info(key)
+  if redis.call('EXISTS', key) == 0 then
+    return
+  end
+  for _, words in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+    local info = {}
+    for index = 1, #words, 2 do
+      info[words[index]] = words[index + 1]
+    end
+    if info.name == group then
+      return info
+    end
+  end
+end
+
+-- Submitting calls this too, or a group that starts at `$` could miss the first message.
+function stream.prepare()
+  local key = keys.source or keys.sink
+  if group and not group_info(key) then
+    redis.call('XGROUP', 'CREATE', key, group, queue.start, 'MKSTREAM')
+  end
+end
+
+-- Redis cannot tell a group's lag once entries ahead of it were deleted. That gives false.
+function stream.depth()
+  local info = group_info(keys.source)
+  if info then
+    return info.lag
+  end
+  return redis.call('XLEN', keys.source)
+end
+
+function stream.failed()
+  return keys.error and redis.call('XLEN', keys.error) or 0
+end
+
+function stream.add(fields)
+  if queue.length then
+    redis.call('XADD', keys.sink, 'MAXLEN', '~', queue.length, '*', unpack(fields))
+  else
+    redis.call('XADD', keys.sink, '*', unpack(fields))
+  end
+end
+
+-- If the script fails before `lease`, the entry is pending without one, and is adopted later.
+function stream.take(_, lease)
+  local read = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', 1, 'STREAMS', keys.source, '>')
+  local entry = read and read[1][2][1]
+  if entry then
+    lease(entry[1])
+    return entry[1], entry[2], size_of(entry[2])
+  end
+end
+
+-- Returns nothing if the entry was deleted, or another client has acknowledged it.
+function stream.take_again(id, deliveries)
+  local entry = redis.call('XCLAIM', keys.source, group, consumer, 0, id, 'RETRYCOUNT', deliveries)[1]
+  if entry then
+    return entry[2], size_of(entry[2])
+  end
+end
+
+-- Keeps the group's other clients from taking the entry for abandoned.
+function stream.touch(id)
+  redis.call('XCLAIM', keys.source, group, consumer, 0, id, 'JUSTID')
+end
+
+function stream.finish(id, destination)
+  local entry = destination and redis.call('XRANGE', keys.source, id, id)[1]
+  if entry then
+    redis.call('XADD', destination, '*', unpack(entry[2]))
+  end
+  redis.call('XACK', keys.source, group, id)
+end
+
+function stream.forget(id)
+  redis.call('HDEL', keys.records, id)
+end
+
+-- The id after which a blocking read should look for news.
+function stream.position()
+  local last = redis.call('XREVRANGE', keys.source, '+', '-', 'COUNT', 1)[1]
+  return last and last[1] or '0'
+end
+
+function stream.redrive()
+  local entry = redis.call('XRANGE', keys.error, '-', '+', 'COUNT', 1)[1]
+  if entry then
+    redis.call('XADD', keys.source, '*', unpack(entry[2]))
+    redis.call('XDEL', keys.error, entry[1])
+    return size_of(entry[2])
+  end
+end
+
+return stream

@@ -1,0 +1,80 @@
+//! One command or script, and its round trip on a connection.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use tokio::time::timeout;
+
+use super::{Connection, Item, OwnedReply, RedisError};
+use crate::slot::slot_of;
+
+pub(crate) struct Script {
+    source: String,
+    sha1: String,
+}
+
+impl Script {
+    pub(crate) fn new(source: String) -> Self {
+        Self { sha1: const_hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, source.as_bytes())), source }
+    }
+}
+
+pub(crate) struct Call<'a> {
+    pub(super) slot: u16,
+    script: Option<(&'a Script, String)>,
+    words: Vec<&'a [u8]>,
+    pub(super) confirmed: bool,
+    pub(super) blocks_for: Option<Duration>,
+}
+
+impl<'a> Call<'a> {
+    /// A command for the primary that has `key`.
+    pub(crate) fn command(key: &[u8], words: impl Into<Vec<&'a [u8]>>) -> Self {
+        Self::at_slot(slot_of(key), words)
+    }
+
+    pub(crate) fn at_slot(slot: u16, words: impl Into<Vec<&'a [u8]>>) -> Self {
+        Self { slot, script: None, words: words.into(), confirmed: false, blocks_for: None }
+    }
+
+    pub(crate) fn script(script: &'a Script, keys: &[&'a [u8]], arguments: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let words: Vec<_> = keys.iter().copied().chain(arguments).collect();
+        let command = Self::command(keys.first().copied().unwrap_or_default(), words);
+        Self { script: Some((script, keys.len().to_string())), ..command }
+    }
+
+    /// Makes it succeed only once `minReplicas` replicas have what it wrote.
+    pub(crate) fn confirmed(self, confirmed: bool) -> Self {
+        Self { confirmed, ..self }
+    }
+
+    /// Says that Redis may rightly take this long to answer.
+    pub(crate) fn blocking(self, time: Duration) -> Self {
+        Self { blocks_for: Some(time), ..self }
+    }
+
+    /// `asking` is for a node that is importing the slot.
+    pub(super) async fn exchange(&self, connection: &mut Connection, asking: bool) -> Result<OwnedReply, RedisError> {
+        let Some((script, key_count)) = &self.script else { return self.send(connection, asking, &[]).await };
+        let key_count = key_count.as_bytes();
+        let reply = self.send(connection, asking, &[b"EVALSHA", script.sha1.as_bytes(), key_count]).await?;
+        if matches!(reply.view().peek(), Some(Item::Error(text)) if text.starts_with(b"NOSCRIPT")) {
+            return self.send(connection, asking, &[b"EVAL", script.source.as_bytes(), key_count]).await;
+        }
+        Ok(reply)
+    }
+
+    async fn send(&self, connection: &mut Connection, asking: bool, head: &[&[u8]]) -> Result<OwnedReply, RedisError> {
+        if asking {
+            connection.call_if_allowed(&[b"ASKING"]).await?;
+        }
+        connection.push(&[head, &self.words].concat());
+        connection.flush().await?;
+        if let Some(time) = self.blocks_for
+            && let Ok(filled) = timeout(time, connection.fill()).await
+        {
+            filled?;
+        }
+        Ok(connection.receive().await?.to_owned_reply())
+    }
+}
