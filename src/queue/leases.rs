@@ -15,6 +15,8 @@ use crate::fault::{Cause, Fault};
 use crate::json::{write_bytes, write_entry_fields};
 use crate::redis::{Call, Item, Reply, Router};
 
+/// A batch's bytes, and then one message of the most that Redis holds by default.
+const CLAIM_LIMIT: usize = 520 << 20;
 const BLOCK_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Leases {
@@ -55,7 +57,10 @@ impl Leases {
     pub(super) async fn claim(&self, count: usize) -> Result<Claim, Fault> {
         // A receipt is all that it takes to settle a message, so it must not be guessable.
         let (count, token) = (count.to_string(), Uuid::new_v4().simple().to_string());
-        let call = self.keys.call(&self.keys.scripts.claim, [count.as_bytes(), token.as_bytes()]);
+        let call = self
+            .keys
+            .call(&self.keys.scripts.claim, [count.as_bytes(), token.as_bytes()])
+            .with_reply_limit(CLAIM_LIMIT);
         parsed(self.router.call(&call).await?.view(), |reply| {
             reply.array()?;
             let dead_letters = reply.integer()?.unsigned_abs();

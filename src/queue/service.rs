@@ -25,8 +25,6 @@ use crate::state::State;
 use crate::store::Store;
 use crate::telemetry::ServiceMetrics;
 
-/// A batch's bytes, and then one message of the most that Redis can hold.
-const REPLY_LIMIT: usize = 640 << 20;
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
 /// By the name of the queue.
@@ -49,7 +47,7 @@ impl QueueService {
         consumer: &str,
         handlers: &Handlers,
     ) -> Result<Self, ConfigError> {
-        let router = Arc::new(Router::new(&config.endpoint, config.min_replicas, REPLY_LIMIT));
+        let router = Arc::new(Router::new(&config.endpoint, config.min_replicas));
         let recorder = Arc::new(Recorder::new(name, config.records.clone()));
         let store = |filter| Store::new(name, router.clone(), recorder.clone(), filter, config.patience);
         let store = config.store.clone().map(store);

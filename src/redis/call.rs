@@ -8,6 +8,8 @@ use tokio::time::timeout;
 use super::{Connection, Item, OwnedReply, RedisError};
 use crate::slot::slot_of;
 
+const DEFAULT_REPLY_LIMIT: usize = 64 << 20;
+
 pub(crate) struct Script {
     source: String,
     sha1: String,
@@ -25,6 +27,7 @@ pub(crate) struct Call<'a> {
     words: Vec<&'a [u8]>,
     pub(super) confirmed: bool,
     pub(super) blocks_for: Option<Duration>,
+    pub(super) reply_limit: usize,
 }
 
 impl<'a> Call<'a> {
@@ -34,7 +37,14 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn at_slot(slot: u16, words: impl Into<Vec<&'a [u8]>>) -> Self {
-        Self { slot, script: None, words: words.into(), confirmed: false, blocks_for: None }
+        Self {
+            slot,
+            script: None,
+            words: words.into(),
+            confirmed: false,
+            blocks_for: None,
+            reply_limit: DEFAULT_REPLY_LIMIT,
+        }
     }
 
     pub(crate) fn script(script: &'a Script, keys: &[&'a [u8]], arguments: impl IntoIterator<Item = &'a [u8]>) -> Self {
@@ -53,8 +63,13 @@ impl<'a> Call<'a> {
         Self { blocks_for: Some(time), ..self }
     }
 
+    pub(crate) fn with_reply_limit(self, reply_limit: usize) -> Self {
+        Self { reply_limit, ..self }
+    }
+
     /// `asking` is for a node that is importing the slot.
     pub(super) async fn exchange(&self, connection: &mut Connection, asking: bool) -> Result<OwnedReply, RedisError> {
+        connection.set_reply_limit(self.reply_limit);
         let Some((script, key_count)) = &self.script else { return self.send(connection, asking, &[]).await };
         let key_count = key_count.as_bytes();
         let reply = self.send(connection, asking, &[b"EVALSHA", script.sha1.as_bytes(), key_count]).await?;

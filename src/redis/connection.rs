@@ -43,6 +43,10 @@ impl Connection {
         Ok(connection)
     }
 
+    pub(super) fn set_reply_limit(&mut self, limit: usize) {
+        self.parser.limit = limit;
+    }
+
     /// Adds a command to the pipeline.
     pub(crate) fn push(&mut self, words: &[&[u8]]) {
         self.push_header(b'*', words.len());

@@ -125,13 +125,12 @@ pub(super) struct Parser {
     missing: u64,
     /// While dropping an oversized reply: the bytes of a bulk string that are still to pass.
     dropping: Option<usize>,
-    limit: usize,
+    pub(super) limit: usize,
 }
 
 impl Parser {
     /// Replies of more than `limit` bytes are dropped as they arrive.
     pub(super) fn new(limit: usize) -> Self {
-        let limit = limit.min(i32::MAX as usize);
         Self { buffer: Vec::new(), start: 0, cursor: 0, tokens: Vec::new(), missing: 0, dropping: None, limit }
     }
 
@@ -210,7 +209,7 @@ impl Parser {
             b'_' => Token::Nil,
             _ => return Err(garbled()),
         };
-        if self.dropping.is_some() || offset + size > self.limit {
+        if self.dropping.is_some() || offset + size > self.limit.min(i32::MAX as usize) {
             self.dropping = Some(size);
         } else {
             match rest.get(size - 2..size) {

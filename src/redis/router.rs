@@ -25,7 +25,6 @@ const SHORTEST_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) struct Router {
     endpoint: Endpoint,
     min_replicas: u64,
-    reply_limit: usize,
     /// The latest that was found, or why none has been yet.
     layout: watch::Sender<Result<Layout, String>>,
     doubt: Notify,
@@ -33,10 +32,10 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(endpoint: &Endpoint, min_replicas: u64, reply_limit: usize) -> Self {
+    pub(crate) fn new(endpoint: &Endpoint, min_replicas: u64) -> Self {
         let layout = watch::Sender::new(Err("Redis has not been reached yet".into()));
         let (doubt, pools) = Default::default();
-        Self { endpoint: endpoint.clone(), min_replicas, reply_limit, layout, doubt, pools }
+        Self { endpoint: endpoint.clone(), min_replicas, layout, doubt, pools }
     }
 
     /// Keeps track of the primaries. Calls go nowhere unless this runs.
@@ -121,7 +120,7 @@ impl Router {
         match reply.view().peek() {
             Some(Item::Error(text)) => Err(refusal(text)),
             Some(Item::Oversized) => Err(Cause::TooLarge
-                .because(format!("Redis ran the command, but its answer is over {} bytes", self.reply_limit))),
+                .because(format!("Redis ran the command, but its answer is over {} bytes", call.reply_limit))),
             _ => Ok(reply),
         }
     }
@@ -142,7 +141,7 @@ impl Router {
         // A queue has at most one blocking call, and idle queues must not take every seat.
         let seat = timeout(patience, pool.seats.acquire_many(call.blocks_for.is_none().into())).await;
         let _seat = seat.map_err(|_| failed(Cause::Unavailable, RedisError::Timeout(patience)))?;
-        let connection = pool.take(&self.endpoint, address, self.reply_limit).await;
+        let connection = pool.take(&self.endpoint, address, call.reply_limit).await;
         let mut connection = connection.map_err(|error| failed(Cause::Unavailable, error))?;
 
         let round_trip = async {

@@ -1,0 +1,120 @@
+//! Queues and the store, through the real binary and against real servers.
+
+mod chaos;
+mod control;
+mod lists;
+mod outages;
+mod push;
+mod settings;
+mod store;
+mod streams;
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+use testkit::gateway::Gateway;
+use testkit::redis::Redis;
+use testkit::{eventually, eventually_equal};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_redflect");
+
+fn merged(mut base: Value, more: Value) -> Value {
+    json_patch::merge(&mut base, &more);
+    base
+}
+
+/// The list queue `q`, with `more` settings. A null takes one away.
+fn list_queue(more: Value) -> Value {
+    let queue = json!({
+        "name": "q", "sourceList": "{q}:new", "sinkList": "{q}:new", "processingList": "{q}:working",
+        "successList": "{q}:done", "errorList": "{q}:failed", "retryDelays": ["0s"],
+    });
+    merged(queue, more)
+}
+
+/// The stream queue `q`, likewise.
+fn stream_queue(more: Value) -> Value {
+    merged(
+        json!({ "name": "q", "stream": "{q}", "group": "g", "errorStream": "{q}:dead", "retryDelays": ["0s"] }),
+        more,
+    )
+}
+
+/// A config with one service, `jobs`, that has this queue and `more` application settings.
+fn serving(uri: &str, queue: Value, more: Value) -> Value {
+    let application = merged(json!({ "redisURI": uri, "queues": [queue] }), more);
+    json!({ "services": [{ "serviceName": "jobs", "serviceType": "RedisQueues", "config": { "application": application } }] })
+}
+
+async fn start_on(config: Value) -> Gateway {
+    let gateway = Gateway::start(BINARY, config).await;
+    eventually_equal(200, async || gateway.get("/readyz").await.0).await;
+    gateway
+}
+
+async fn start(redis: &Redis, queue: Value) -> Gateway {
+    start_on(serving(&redis.uri(), queue, json!({}))).await
+}
+
+/// The status, and the body as JSON or null.
+async fn send(request: RequestBuilder) -> (u16, Value) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), response.json().await.unwrap_or_default())
+}
+
+/// The status, and what the body calls the result or the error.
+async fn outcome(request: RequestBuilder) -> String {
+    let (status, body) = send(request).await;
+    format!("{status} {}", body["status"].as_str().or(body["error"]["code"].as_str()).unwrap_or_default()).trim().into()
+}
+
+fn submitting(gateway: &Gateway, body: impl Into<reqwest::Body>) -> RequestBuilder {
+    gateway.request(Method::POST, "/v1/queues/q/messages").body(body)
+}
+
+async fn submit(gateway: &Gateway, body: &str) -> String {
+    outcome(submitting(gateway, body.to_owned())).await
+}
+
+async fn receive(gateway: &Gateway, query: &str) -> Vec<Value> {
+    let (status, body) = gateway.post(&format!("/v1/queues/q/receive?{query}")).await;
+    assert_eq!(status, 200, "{body}");
+    body["messages"].as_array().unwrap().clone()
+}
+
+async fn next(gateway: &Gateway) -> Value {
+    receive(gateway, "wait=50").await.pop().expect("a message comes")
+}
+
+async fn settle_fully(gateway: &Gateway, message: &Value, outcome: &str) -> Value {
+    let results = json!({ "results": [{ "receipt": message["receipt"], "outcome": outcome }] });
+    let (status, mut body) = send(gateway.request(Method::POST, "/v1/queues/q/settle").json(&results)).await;
+    assert_eq!((status, &body["results"][0]["receipt"]), (200, &message["receipt"]), "{body}");
+    body["results"][0].take()
+}
+
+async fn settle(gateway: &Gateway, message: &Value, outcome: &str) -> Value {
+    settle_fully(gateway, message, outcome).await["status"].take()
+}
+
+async fn queue_status(gateway: &Gateway) -> Value {
+    gateway.get("/v1/admin/status").await.1["queues"][0].take()
+}
+
+/// Oldest first.
+async fn list(redis: &Redis, name: &str) -> Vec<String> {
+    redis.query::<Vec<String>>(&format!("LRANGE {{q}}:{name} 0 -1")).await.into_iter().rev().collect()
+}
+
+/// Waits until these are all the keys that Redis has.
+async fn only_keys(redis: &Redis, expected: &[&str]) {
+    eventually_equal(expected, async || {
+        let mut keys: Vec<String> = redis.query("KEYS *").await;
+        keys.sort();
+        keys
+    })
+    .await;
+}
+
+async fn wait_until_blocked(redis: &Redis) {
+    eventually("a client blocks", async || (redis.info("blocked_clients").await == "1").then_some(()).ok_or(())).await;
+}

@@ -1,0 +1,127 @@
+//! Webhooks and handlers.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, StatusCode};
+use redflect::{Config, Delivery, Format, Handler, Outcome, async_trait};
+use serde_json::json;
+use testkit::eventually_equal;
+use testkit::redis::{Redis, command};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::*;
+
+async fn sorted(redis: &Redis, name: &str) -> Vec<String> {
+    let mut list = list(redis, name).await;
+    list.sort();
+    list
+}
+
+#[tokio::test]
+async fn a_webhooks_answer_decides_the_outcome() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    // The body is the answer to the first delivery.
+    let answer = async move |headers: HeaderMap, body: String| {
+        assert!(headers.contains_key("redflect-signature") && headers["redflect-queue"] == "q");
+        log.lock().unwrap().push(body.clone());
+        match body.parse() {
+            _ if headers["redflect-deliveries"] != "1" => StatusCode::OK,
+            Ok(status) => StatusCode::from_u16(status).unwrap(),
+            Err(_) => std::future::pending().await,
+        }
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/work", listener.local_addr().unwrap());
+    let app = axum::Router::new().route("/work", axum::routing::post(answer));
+    let _server = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, app).await }));
+
+    let redis = Redis::start().await;
+    redis.run("LPUSH {q}:new 200 204 400 404 408 429 500 503 302 silent").await;
+    let gateway =
+        start(&redis, list_queue(json!({ "webhook": { "url": url, "secret": "s", "timeoutSeconds": 3 } }))).await;
+    only_keys(&redis, &["{q}:done", "{q}:failed"]).await;
+    assert_eq!(sorted(&redis, "done").await, ["200", "204", "302", "408", "429", "500", "503", "silent"]);
+    assert_eq!(sorted(&redis, "failed").await, ["400", "404"]);
+    assert_eq!(seen.lock().unwrap().len(), 16);
+    assert_eq!(gateway.post("/v1/queues/q/receive").await.0, 409);
+}
+
+#[derive(Clone)]
+struct Moody {
+    started: Arc<AtomicUsize>,
+    turns: Arc<Semaphore>,
+}
+
+impl Moody {
+    fn new(turns: usize) -> Self {
+        Self { started: Arc::default(), turns: Arc::new(Semaphore::new(turns)) }
+    }
+}
+
+#[async_trait]
+impl Handler for Moody {
+    async fn handle(&self, delivery: &Delivery) -> Outcome {
+        self.started.fetch_add(1, Ordering::Relaxed);
+        self.turns.acquire().await.unwrap().forget();
+        match (delivery.body(), delivery.deliveries()) {
+            (b"error", _) => Outcome::Error,
+            (b"retry", _) => Outcome::Retry,
+            (b"panic", 1) => panic!("on purpose"),
+            (b"hang", 1) => std::future::pending().await,
+            _ => Outcome::Success,
+        }
+    }
+}
+
+fn build(
+    redis: &Redis,
+    queue: Value,
+    handled: &str,
+    handler: Moody,
+) -> Result<redflect::Gateway, redflect::ConfigError> {
+    let config = Config::parse(&serving(&redis.uri(), queue, json!({})).to_string(), Format::Json).unwrap();
+    redflect::Gateway::builder().handler(handled, handler).build(config)
+}
+
+#[tokio::test]
+async fn a_handler_that_panics_or_hangs_costs_one_delivery() {
+    let redis = Redis::start().await;
+    redis.run("LPUSH {q}:new fine error retry panic hang").await;
+    let gateway = build(&redis, list_queue(json!({ "ackTimeoutSeconds": 2 })), "q", Moody::new(100)).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    gateway.serve(listener, only_keys(&redis, &["{q}:done", "{q}:failed"])).await.unwrap();
+    assert_eq!(sorted(&redis, "done").await, ["fine", "hang", "panic"]);
+    assert_eq!(sorted(&redis, "failed").await, ["error", "retry"]);
+}
+
+#[tokio::test]
+async fn a_handler_runs_up_to_the_limit_at_once_and_finishes_before_a_stop() {
+    let (redis, handler) = (Redis::start().await, Moody::new(0));
+    redis.pipe((0..20).map(|index| command(&format!("LPUSH {{q}}:new {index}")))).await;
+    let gateway = build(&redis, list_queue(json!({ "maximumOutstanding": 7 })), "q", handler.clone()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let stop = async {
+        eventually_equal(7, async || handler.started.load(Ordering::Relaxed)).await;
+        handler.turns.add_permits(100);
+    };
+    gateway.serve(listener, stop).await.unwrap();
+    let (done, new) = (list(&redis, "done").await.len(), list(&redis, "new").await.len());
+    assert_eq!((done, new), (7, 13));
+}
+
+#[tokio::test]
+async fn a_handler_needs_a_queue_that_it_alone_consumes() {
+    let redis = Redis::start().await;
+    for (queue, handled, expected) in [
+        (list_queue(json!({})), "other", "has none of that name"),
+        (list_queue(json!({ "webhook": { "url": "http://127.0.0.1:1" } })), "q", "keep one"),
+        (json!({ "name": "q", "sinkList": "new" }), "q", "needs a sourceList"),
+    ] {
+        let error = build(&redis, queue, handled, Moody::new(0)).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -1,0 +1,127 @@
+//! The key/value interface.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use testkit::cluster::Cluster;
+use testkit::gateway::Gateway;
+use testkit::proxy::Proxy;
+use testkit::redis::{Redis, module_arguments};
+
+use crate::*;
+
+async fn start_store(uri: &str) -> Gateway {
+    let settings = json!({ "queues": null, "store": { "enabled": true, "keyFilter": ["c:*", "{c}*"] } });
+    start_on(serving(uri, Value::Null, settings)).await
+}
+
+fn key(gateway: &Gateway, method: Method, key: &str) -> RequestBuilder {
+    gateway.request(method, &format!("/v1/store/jobs/keys/{key}"))
+}
+
+/// The result, or the status and the error's code.
+async fn run(gateway: &Gateway, command: Value) -> Value {
+    match send(gateway.request(Method::POST, "/v1/store/jobs/command").json(&command)).await {
+        (200, mut body) => body["result"].take(),
+        (status, body) => json!({ "status": status, "code": body["error"]["code"] }),
+    }
+}
+
+#[tokio::test]
+async fn keys_are_put_read_and_deleted_as_bytes() {
+    let redis = Redis::start().await;
+    let gateway = start_store(&redis.uri()).await;
+    let name = "c:a/keys/%FF%20";
+    assert_eq!(outcome(key(&gateway, Method::PUT, &format!("{name}?ttl=100")).body(&b"\xff\x00"[..])).await, "204");
+    assert!((1..=100).contains(&redis.query::<i64>(r"TTL c:a/keys/\xff\x20").await));
+    assert_eq!(key(&gateway, Method::GET, name).send().await.unwrap().bytes().await.unwrap(), &b"\xff\x00"[..]);
+    redis.run("LPUSH c:list a; SET secret x").await;
+    for (method, name, expected) in [
+        (Method::DELETE, name, "204"),
+        (Method::DELETE, name, "404 not-found"),
+        (Method::GET, name, "404 not-found"),
+        (Method::GET, "c:list", "409 wrong-type"),
+        (Method::GET, "secret", "403 forbidden"),
+        (Method::PUT, "secret", "403 forbidden"),
+        (Method::DELETE, "secret", "403 forbidden"),
+        (Method::PUT, "c:a?ttl=0", "400 bad-request"),
+        (Method::PUT, "c:a?tll=5", "400 bad-request"),
+    ] {
+        assert_eq!(outcome(key(&gateway, method.clone(), name)).await, expected, "{method} {name}");
+    }
+    only_keys(&redis, &["c:list", "secret"]).await;
+}
+
+#[tokio::test]
+async fn modules_documents_are_put_and_read_as_json() {
+    let redis = Redis::start_with(&module_arguments()).await;
+    let gateway = start_store(&redis.uri()).await;
+    assert_eq!(outcome(key(&gateway, Method::PUT, "c:d?type=json&ttl=100").body(r#"{"n":1}"#)).await, "204");
+    assert!(redis.query::<i64>("TTL c:d").await > 0);
+    assert_eq!(outcome(key(&gateway, Method::PUT, "c:d?type=json").body("\u{feff}{\"n\":2}\r\n")).await, "204");
+    assert_eq!(redis.query::<i64>("TTL c:d").await, -1);
+    assert_eq!(outcome(key(&gateway, Method::PUT, "c:d?type=json").body("{")).await, "400 bad-request");
+    assert_eq!(run(&gateway, json!(["JSON.NUMINCRBY", "c:d", "$.n", 1])).await, "[3]");
+    assert_eq!(send(key(&gateway, Method::GET, "c:d")).await, (200, json!({ "n": 3 })));
+}
+
+#[tokio::test]
+async fn commands_run_only_from_the_list_and_inside_the_filter() {
+    let redis = Redis::start().await;
+    redis.run("SET secret x; ZADD hidden 1 a").await;
+    let gateway = start_store(&redis.uri()).await;
+    let refused = |status: u16, code: &str| json!({ "status": status, "code": code });
+    for (command, expected) in [
+        (json!(["RPUSH", "c:l", "message", "a", { "$base64": "/w==" }]), json!(3)),
+        (json!(["lrange", "c:l", 0, -1]), json!(["message", "a", { "$base64": "/w==" }])),
+        (json!(["MSET", "c:a", "secret", "c:b", 1.5]), json!("OK")),
+        (json!(["MGET", "c:a", "c:none", "c:b"]), json!(["secret", null, "1.5"])),
+        (json!(["INCR", "c:a"]), refused(422, "refused")),
+        (json!(["GET", "c:l"]), refused(409, "wrong-type")),
+        (json!(["MGET", "c:a", "secret"]), refused(403, "forbidden")),
+        (json!(["RENAME", "c:a", "secret"]), refused(403, "forbidden")),
+        (json!(["ZUNIONSTORE", "c:z", 2, "c:y", "hidden"]), refused(403, "forbidden")),
+        (json!(["SORT", "c:l", "BY", "nosort", "GET", "secre*"]), refused(403, "forbidden")),
+        (json!(["FLUSHALL"]), refused(403, "forbidden")),
+        (json!(["GET"]), refused(400, "bad-request")),
+        (json!(["GET", ["c:a"]]), refused(400, "bad-request")),
+        (json!([]), refused(400, "bad-request")),
+    ] {
+        assert_eq!(run(&gateway, command.clone()).await, expected, "{command}");
+    }
+    assert_eq!(redis.query::<String>("GET secret").await, "x");
+}
+
+#[tokio::test]
+async fn a_write_whose_fate_is_unknown_is_not_sent_again_and_a_read_is() {
+    let redis = Redis::start().await;
+    let proxy = Proxy::start(redis.port).await;
+    let gateway = start_store(&format!("redis://127.0.0.1:{}?timeout=2s", proxy.port)).await;
+    assert_eq!(run(&gateway, json!(["INCR", "c:n"])).await, 1);
+    // Redis holds writes back, so this one is cut off after it has arrived.
+    redis.run("CLIENT PAUSE 60000 WRITE").await;
+    let cut = async {
+        wait_until_blocked(&redis).await;
+        proxy.silence(|_| true);
+        redis.run("CLIENT UNPAUSE").await;
+    };
+    let (answer, ()) = tokio::join!(run(&gateway, json!(["INCR", "c:n"])), cut);
+    assert_eq!(answer, json!({ "status": 503, "code": "uncertain" }));
+    assert_eq!(run(&gateway, json!(["GET", "c:n"])).await, "2");
+    proxy.silence(|_| true);
+    assert_eq!(run(&gateway, json!(["GET", "c:n"])).await, "2");
+}
+
+#[tokio::test]
+async fn keys_are_followed_through_a_reshard() {
+    let cluster = Cluster::start(2, "").await;
+    let gateway = start_store(&cluster.uri()).await;
+    let slot = cluster.slot_of("{c}").await;
+    let from = cluster.owner(slot).await;
+    assert_eq!(run(&gateway, json!(["INCR", "{c}n"])).await, 1);
+    cluster.begin_migration(slot, from, 1 - from).await;
+    cluster.migrate_keys(slot, from, 1 - from, 10).await;
+    assert_eq!(run(&gateway, json!(["INCR", "{c}n"])).await, 2);
+    cluster.finish_migration(slot, from, 1 - from).await;
+    assert_eq!(run(&gateway, json!(["INCR", "{c}n"])).await, 3);
+    assert_eq!(run(&gateway, json!(["MGET", "c:1", "c:2"])).await["code"], "refused");
+}
