@@ -64,7 +64,14 @@ impl Bench<'_> {
         let compared = format!(": {} topics compared", self.keys);
         assert!(verified.status == 0 && verified.stdout.contains(&compared), "{:.500}", format!("{verified:?}"));
         let (name, reference) = if bare < self.floor { ("bare client", bare) } else { ("read floor", self.floor) };
-        Row::ratio(format!("publish 1 KB strings to {broker}"), "keys/s", ours, name, reference, Target::AtLeast(0.7))
+        Row::ratio(
+            format!("Publishing 1 KB strings to {broker}"),
+            "keys/s",
+            ours,
+            name,
+            reference,
+            Target::AtLeast(0.7),
+        )
     }
 
     /// The rate of `send`, which queues one message and returns the wait for its acknowledgement.

@@ -4,12 +4,17 @@
 
 #![allow(unreachable_pub, reason = "nothing in a benchmark is public")]
 
+mod brokers;
+mod chart;
 mod dataset;
+mod expiry;
 mod fanout;
 mod growth;
 mod guest;
 mod harness;
 mod latency;
+mod queues;
+mod soak;
 mod table;
 mod throughput;
 mod wire;
@@ -18,12 +23,28 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-const SECTIONS: [&str; 12] =
-    ["string", "list", "hash", "set", "zset", "json", "timeseries", "mixed", "latency", "fanout", "growth", "guest"];
+const SECTIONS: [&str; 16] = [
+    "string",
+    "list",
+    "hash",
+    "set",
+    "zset",
+    "json",
+    "timeseries",
+    "mixed",
+    "latency",
+    "fanout",
+    "growth",
+    "guest",
+    "expiry",
+    "brokers",
+    "queues",
+    "soak",
+];
 
 #[derive(Parser)]
 struct Arguments {
-    /// What to measure [default: all]
+    /// What to measure [default: all but the soak]
     #[arg(value_parser = SECTIONS)]
     sections: Vec<String>,
     /// The share of the full size to use, for a quick look
@@ -32,6 +53,9 @@ struct Arguments {
     /// Another build to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_redflect"))]
     binary: PathBuf,
+    /// Draw the cold and hot rates into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -39,19 +63,30 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Arguments { sections, scale, binary, .. } = Arguments::parse();
+    let Arguments { sections, scale, binary, chart, .. } = Arguments::parse();
     let binary = &binary.canonicalize().unwrap();
     println!("{}", table::HEADER);
-    for section in
-        SECTIONS.into_iter().filter(|section| sections.is_empty() || sections.iter().any(|wanted| wanted == section))
-    {
+    let is_wanted = |section: &&str| match sections.is_empty() {
+        true => *section != "soak",
+        false => sections.iter().any(|wanted| wanted == section),
+    };
+    let mut table = Vec::new();
+    for section in SECTIONS.into_iter().filter(is_wanted) {
         let rows = match section {
             "latency" => latency::run(binary, scale).await,
             "fanout" => fanout::run(binary, scale).await,
             "growth" => growth::run(binary, scale).await,
             "guest" => guest::run(binary, scale).await,
+            "expiry" => expiry::run(binary, scale).await,
+            "brokers" => brokers::run(binary, scale).await,
+            "queues" => queues::run(binary, scale).await,
+            "soak" => soak::run(binary, scale).await,
             data => throughput::run(binary, scale, data).await,
         };
         rows.iter().for_each(|row| println!("{row}"));
+        table.extend(rows);
+    }
+    if let Some(path) = chart {
+        std::fs::write(path, chart::draw(&table)).unwrap();
     }
 }

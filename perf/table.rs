@@ -10,10 +10,10 @@ pub enum Target {
 }
 
 pub struct Row {
-    what: String,
+    pub what: String,
     unit: &'static str,
-    ours: f64,
-    reference: Option<(&'static str, f64)>,
+    pub ours: f64,
+    pub reference: Option<(&'static str, f64)>,
     /// On the ratio where there is a reference, and otherwise on the figure itself.
     target: Target,
 }
@@ -56,7 +56,7 @@ impl fmt::Display for Row {
 }
 
 /// Three significant digits, which is more than a shared machine deserves.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     let magnitude = value.abs().max(0.01).log10().floor() as i32;
     if magnitude < 2 {
         return format!("{value:.*}", (2 - magnitude) as usize);
