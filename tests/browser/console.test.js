@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { MARKUP, openPage, startServers } from "./kit.js";
+import { MARKUP, eventually, openPage, startServers } from "./kit.js";
 
 test("the keyboard reaches a value, whose changes are highlighted and whose markup stays text", async (t) => {
   const { redis, gateway } = await startServers(t);
@@ -57,5 +57,34 @@ test("without the admin grant, each type of value still shows", async (t) => {
   await page.getByRole("img", { name: "from 1 to 5" }).waitFor();
   await page.getByRole("link", { name: "Services" }).click();
   await page.getByRole("heading", { name: "This page needs the admin grant" }).waitFor();
+  assert.deepEqual(errors, []);
+});
+
+test("a queue shows its depth, and can be redriven and disabled", async (t) => {
+  const queues = [{ name: "orders", sourceList: "new", processingList: "working", errorList: "failed" }];
+  const { redis, gateway } = await startServers(t, { queues });
+  redis("LPUSH", "new", "a", "b", "c");
+  redis("LPUSH", "failed", "d", "e");
+  const { page, errors } = await openPage(t);
+  await page.goto(`${gateway.url}/#/queues`);
+  await page.locator("[data-label=Depth]", { hasText: "3" }).waitFor();
+  for (const command of ["Redrive", "Disable"]) {
+    await page.getByRole("button", { name: `${command} orders` }).click();
+    await page.getByRole("dialog").getByRole("button", { name: command }).click();
+  }
+  await page.locator("[data-label=Depth]", { hasText: "5" }).waitFor();
+  await page.getByRole("button", { name: "Enable orders" }).waitFor();
+  assert.deepEqual(errors, []);
+});
+
+test("a topic that keeps its last values is plotted from them", async (t) => {
+  const { redis, gateway } = await startServers(t, { framework: { topicProperties: { timeSeries: true } } });
+  for (const value of ["2", "9", "4"]) {
+    redis("SET", "level", value);
+    await eventually(async () => assert.equal((await (await fetch(`${gateway.url}/v1/topics/redis/level`)).json()).value, value));
+  }
+  const { page, errors } = await openPage(t);
+  await page.goto(`${gateway.url}/#/topics/redis/level`);
+  await page.getByRole("img", { name: "from 2 to 9" }).waitFor();
   assert.deepEqual(errors, []);
 });

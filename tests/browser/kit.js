@@ -33,17 +33,17 @@ async function freePort() {
   return port;
 }
 
-/** Resolves to the function that kills the process. */
+/** Resolves to the function that signals the process, and by default kills it. */
 async function launch(t, command, args) {
   const child = spawn(command, args, { stdio: "ignore" });
   await once(child, "spawn");
   const exited = once(child, "exit");
-  const kill = () => (child.kill("SIGKILL"), exited);
-  t.after(kill);
+  const kill = (signal = "SIGKILL") => (child.kill(signal), exited);
+  t.after(() => kill());
   return kill;
 }
 
-export async function startServers(t, { auth, http } = {}) {
+export async function startServers(t, { auth, http, framework, queues } = {}) {
   const directory = mkdtempSync(join(tmpdir(), "redflect-"));
   t.after(() => rmSync(directory, { recursive: true }));
   const redisPort = String(await freePort());
@@ -53,8 +53,9 @@ export async function startServers(t, { auth, http } = {}) {
   await eventually(() => redis("PING"));
 
   const [listen, file] = [`127.0.0.1:${await freePort()}`, join(directory, "config.json")];
-  const config = { application: { redisURI: `redis://127.0.0.1:${redisPort}` } };
-  const services = [{ serviceName: "shop", serviceType: "RedisToTopics", config }];
+  const redisURI = `redis://127.0.0.1:${redisPort}`;
+  const services = [{ serviceName: "shop", serviceType: "RedisToTopics", config: { framework, application: { redisURI } } }];
+  if (queues) services.push({ serviceName: "jobs", serviceType: "RedisQueues", config: { application: { redisURI, queues } } });
   writeFileSync(file, JSON.stringify({ http: { listen, ...http }, auth, services }));
   const gateway = {
     url: `http://${listen}`,

@@ -30,7 +30,7 @@ export function queuesPage(status) {
   if (queues.length === 0) return blank("No queues", "A service of the type RedisQueues adds them.");
   const head = [
     ["Queue", "State", "Recent depth"].map((title) => h("th", { scope: "col" }, title)),
-    ["Depth", "Outstanding", "Failed", "Controls"].map((title) => h("th.number", { scope: "col" }, title)),
+    ["Depth", "Outstanding", "Retrying", "Failed", "Controls"].map((title) => h("th.number", { scope: "col" }, title)),
   ];
   const rows = queues.map((queue) => queueRow(queue, status));
   return h("div.card", {}, h("table.report", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows)));
@@ -41,7 +41,7 @@ export function queuesPage(status) {
  * @param {Status} status
  */
 function queueRow(queue, status) {
-  const { name, service, state, depth, outstanding, failed } = queue;
+  const { name, service, state, depth, outstanding, retrying, failed, problem } = queue;
   const figure = (/** @type {string} */ label, /** @type {number | null} */ value, alarming = false) =>
     h("td.number", { "data-label": label, class: alarming && "problem" }, value === null ? "–" : count(value));
   const controls = [
@@ -52,11 +52,12 @@ function queueRow(queue, status) {
   return h(
     "tr",
     { "data-key": name },
-    h("th", { scope: "row" }, name, h("p", {}, service)),
+    h("th", { scope: "row" }, name, h("p", {}, service), problem && h("p.problem", {}, problem)),
     h("td", {}, statePill(state)),
     h("td.course", {}, sparkline(status.depths(queue))),
     figure("Depth", depth),
     figure("Outstanding", outstanding),
+    figure("Retrying", retrying),
     figure("Failed", failed, Boolean(failed)),
     h("td.controls", {}, h("div.buttons", {}, controls)),
   );

@@ -17,7 +17,7 @@ const COURSE_LENGTH = 60;
  */
 /**
  * @typedef {{name: string, service: string, state: string, depth: number | null, outstanding: number | null,
- *   failed: number | null}} Queue
+ *   retrying: number | null, failed: number | null, problem?: string}} Queue
  */
 /** @typedef {{services: Service[], queues: Queue[]}} Report */
 /** @typedef {{label: string, done: string, warning?: string}} Command A `warning` makes it ask first. */
