@@ -1,5 +1,7 @@
 //! The handles through which routes and commands reach running services.
 
+mod reload;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,12 +10,17 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use self::reload::Reloads;
+pub(crate) use self::reload::{ReloadError, ReloadOutcome, Reloaded};
 use crate::state::State;
 
 #[async_trait]
 pub(crate) trait ServiceControl: Send + Sync {
     /// Works until `stop`, then winds down. It may be dropped if that takes too long.
     async fn run(&self, stop: CancellationToken);
+
+    /// Says that the coming stop is a reload's, and that a service of the same name follows.
+    fn expect_successor(&self) {}
 
     fn status(&self) -> ServiceStatus;
 
@@ -97,6 +104,7 @@ pub(crate) struct Control {
     was_ready: AtomicBool,
     /// Cancelled when the gateway begins to shut down.
     pub(crate) draining: CancellationToken,
+    pub(crate) reloads: Reloads,
 }
 
 impl Control {

@@ -13,7 +13,7 @@ const BINARY: &str = env!("CARGO_BIN_EXE_redflect");
 fn every_example_config_is_valid() {
     let examples: Vec<_> = std::fs::read_dir("configs").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(examples.len() >= 4);
-    for example in examples {
+    for example in examples.into_iter().filter(|path| !path.ends_with("schema.json")) {
         let mut check = Command::new(BINARY);
         check
             .arg("check")

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::Failure;
 use crate::config::auth::StaticToken;
-use crate::config::{Config, ListenAddress, Parsed};
+use crate::config::{Config, ConfigError, ListenAddress, Parsed};
 use crate::control::ServiceCommand;
 use crate::endpoint::Endpoint;
 use crate::grant::Grant;
@@ -56,8 +55,14 @@ pub(super) enum Command {
     Service(Service),
     /// Enable, disable, quiesce or redrive a queue of a running gateway
     Queue(super::queue::Arguments),
+    /// Have a running gateway read its config file again, as SIGHUP does
+    Reload(Target),
+    /// Exit 0 if the gateway on this machine answers, for a container's health check
+    Health(super::health::Arguments),
     /// Print a JWT that is signed with a config's secret
     Token(super::token::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A config file, or the flags that stand for one.
@@ -75,17 +80,17 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn load(&self) -> Result<Config, Failure> {
+    pub(super) fn load(&self) -> Result<Config, ConfigError> {
         match &self.config {
-            Some(_) if self.redis.is_some() || !self.filter.is_empty() => Err(Failure::BadInput(
-                "--redis and --filter are for running without a config; set redisURI and keyFilter in the file".into(),
+            Some(_) if self.redis.is_some() || !self.filter.is_empty() => Err(ConfigError::new(
+                "--redis and --filter are for running without a config; set redisURI and keyFilter in the file",
             )),
-            Some(path) => Ok(Config::from_file(path)?),
+            Some(path) => Config::from_file(path),
             None => {
                 let uri = self.redis.as_deref().unwrap_or("redis://localhost");
                 // Checked here rather than by clap, whose errors quote the value and so the password.
-                Endpoint::parse(uri).map_err(|why| Failure::BadInput(format!("--redis: {why}")))?;
-                Ok(Config::single_service(uri, &self.filter)?)
+                Endpoint::parse(uri).map_err(|why| ConfigError::new(format!("--redis: {why}")))?;
+                Config::single_service(uri, &self.filter)
             }
         }
     }
@@ -119,7 +124,7 @@ pub(super) struct Run {
 
 impl Run {
     /// The config, with what the flags and the environment change in it.
-    pub(super) fn load(&self) -> Result<Config, Failure> {
+    pub(super) fn load(&self) -> Result<Config, ConfigError> {
         let mut config = self.source.load()?;
         if let Some(address) = self.listen {
             config.http.listen = Parsed(address);
@@ -134,14 +139,14 @@ impl Run {
 
 /// The client commands read the same variable, and a token that was exported for them must not gain
 /// every grant on a gateway whose config says who may do what.
-pub(super) fn add_environment_token(config: &mut Config) -> Result<(), Failure> {
+pub(super) fn add_environment_token(config: &mut Config) -> Result<(), ConfigError> {
     let Some(token) = std::env::var_os(TOKEN_VARIABLE) else { return Ok(()) };
     if config.auth.is_some() {
         config.warnings.push(format!("{TOKEN_VARIABLE} adds no token of its own, since the config has `auth`"));
         return Ok(());
     }
     let token = StaticToken::new(TOKEN_VARIABLE.into(), &token.to_string_lossy(), Grant::all());
-    let token = token.map_err(|why| Failure::BadInput(format!("{TOKEN_VARIABLE}: {why}")))?;
+    let token = token.map_err(|why| ConfigError::new(format!("{TOKEN_VARIABLE}: {why}")))?;
     config.auth.get_or_insert_default().tokens.push(token);
     Ok(())
 }

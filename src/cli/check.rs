@@ -1,13 +1,14 @@
 //! `redflect check`.
 
-use super::arguments::Check;
+use super::arguments::{Check, add_environment_token};
 use super::{Failure, print};
 use crate::config::Config;
 use crate::control::Diagnosis;
 use crate::gateway::GatewayBuilder;
 
 pub(super) async fn check(arguments: Check, builder: &GatewayBuilder) -> Result<(), Failure> {
-    let config = Config::from_file(&arguments.config)?;
+    let mut config = Config::from_file(&arguments.config)?;
+    add_environment_token(&mut config)?;
     builder.build(config.clone())?;
     for warning in &config.warnings {
         print(format_args!("warning: {warning}"))?;

@@ -2,8 +2,11 @@
 
 mod arguments;
 mod check;
+mod completions;
+mod health;
 mod process;
 mod queue;
+mod reload;
 mod remote;
 mod run;
 mod status;
@@ -59,7 +62,10 @@ async fn dispatch(command: Command, builder: GatewayBuilder) -> Result<(), Failu
         Command::Queue(arguments) => queue::queue(arguments).await,
         Command::Status(arguments) => status::status(arguments).await,
         Command::Service(arguments) => status::command_service(arguments).await,
+        Command::Reload(target) => reload::reload(target).await,
+        Command::Health(arguments) => health::health(arguments).await,
         Command::Token(arguments) => token::token(arguments),
+        Command::Completions { shell } => completions::completions(shell),
     }
 }
 

@@ -1,6 +1,7 @@
-//! What belongs to the whole process: the log, the metrics recorder and signals.
+//! What belongs to the whole process: the log, the metrics recorder, limits and signals.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -8,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::arguments::LogFormat;
+use crate::control::Control;
 use crate::gateway::GatewayBuilder;
 use crate::telemetry::BUCKETS;
 
@@ -41,6 +43,24 @@ pub(super) fn install_metrics(builder: GatewayBuilder) -> GatewayBuilder {
         }
     });
     builder.metrics(move || handle.render())
+}
+
+/// Each connection takes a file, and the usual soft limit of 1,024 is far below `maxConnections`.
+pub(super) fn raise_open_file_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}
+
+/// Asks for a reload at each SIGHUP from this call on. The gateway logs the outcome.
+pub(super) fn reload_on_hangup(control: Arc<Control>) -> io::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            let _ = control.reloads.request().await;
+        }
+    });
+    Ok(())
 }
 
 /// Resolves at the next SIGTERM or SIGINT, which are caught from this call on.

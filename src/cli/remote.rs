@@ -29,10 +29,14 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) fn new(target: &Target) -> Result<Self, Failure> {
+        Self::verifying(target, Verify::NAME)
+    }
+
+    pub(super) fn verifying(target: &Target, verify: Verify) -> Result<Self, Failure> {
         let url = target.url.as_deref().unwrap_or("http://127.0.0.1:8080");
         let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| Failure::BadInput("--url must look like http://127.0.0.1:8080".into()))?;
-        let tls = TlsFiles::default().client_config(Verify::NAME).map_err(Failure::Failed)?;
+        let tls = TlsFiles::default().client_config(verify).map_err(Failure::Failed)?;
         let mut headers = HeaderMap::new();
         if let Some(token) = &target.token {
             let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
@@ -72,7 +76,7 @@ impl Remote {
         let message =
             body["error"]["message"].as_str().map_or_else(|| format!("{origin} answered {status}"), str::to_owned);
         Err(match status {
-            StatusCode::BAD_REQUEST => Failure::BadInput(message),
+            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Failure::BadInput(message),
             StatusCode::UNAUTHORIZED => Failure::Failed(format!("{message}; give one with --token or REDFLECT_TOKEN")),
             _ => Failure::Failed(message),
         })

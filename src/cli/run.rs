@@ -9,7 +9,10 @@ use crate::gateway::GatewayBuilder;
 
 pub(super) async fn run(arguments: Run, builder: GatewayBuilder) -> Result<(), Failure> {
     let config = arguments.load()?;
-    let gateway = process::install_metrics(builder).build(config)?;
+    let mut gateway = process::install_metrics(builder).build(config)?;
+    gateway.load_with(move || arguments.load());
+    process::raise_open_file_limit();
+    process::reload_on_hangup(gateway.control())?;
     let first_signal = process::stop_signal()?;
     let address = gateway.listen_address();
     let listener = TcpListener::bind(address).await.map_err(|error| {

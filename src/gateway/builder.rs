@@ -20,7 +20,7 @@ type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, Confi
 #[derive(Clone)]
 pub struct GatewayBuilder {
     factories: BTreeMap<String, Factory>,
-    metrics: Option<RenderMetrics>,
+    pub(super) metrics: Option<RenderMetrics>,
 }
 
 impl GatewayBuilder {
@@ -66,10 +66,10 @@ impl GatewayBuilder {
     pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
         let hub = Arc::new(Hub::new(&config));
         let services = self.build_services(&config, &hub).map_err(|error| error.in_file(config.file.as_deref()))?;
-        Gateway::new(config, hub, services, self.metrics.clone())
+        Gateway::new(config, hub, services, self.clone())
     }
 
-    fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
+    pub(super) fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
         // An entry that no service uses yet is checked too.
         for entry in config.publishers.iter() {
             let origin = Origin::default();

@@ -1,7 +1,10 @@
 //! Builds services from a config, and runs them until told to stop.
 
 mod builder;
+mod changes;
 mod diagnose;
+mod reload;
+mod tasks;
 mod verify;
 
 use std::fmt;
@@ -17,11 +20,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::builder::GatewayBuilder;
+use self::reload::{Load, Running};
+use self::tasks::Tasks;
 pub(crate) use self::verify::{Difference, Report};
 use crate::config::{Config, ConfigError};
 use crate::control::{Control, Services};
 use crate::http::{self, App, Listeners, Policy, RenderMetrics};
 use crate::hub::Hub;
+use crate::telemetry::retired::RetiredSeries;
 
 /// A gateway that is built and checked, and has connected to nothing yet.
 ///
@@ -40,17 +46,25 @@ pub struct Gateway {
     policy: Policy,
     hub: Arc<Hub>,
     services: Services,
-    metrics: Option<RenderMetrics>,
+    builder: GatewayBuilder,
+    control: Arc<Control>,
+    /// `None` unless the config came from a file.
+    load: Option<Load>,
 }
 
 impl Gateway {
-    fn new(
-        config: Config,
-        hub: Arc<Hub>,
-        services: Services,
-        metrics: Option<RenderMetrics>,
-    ) -> Result<Self, ConfigError> {
-        Ok(Self { policy: Policy::new(&config)?, config, hub, services, metrics })
+    fn new(config: Config, hub: Arc<Hub>, services: Services, builder: GatewayBuilder) -> Result<Self, ConfigError> {
+        let load = config.file.clone().map(|file| Arc::new(move || Config::from_file(&file)) as Load);
+        Ok(Self { policy: Policy::new(&config)?, config, hub, services, builder, control: Arc::default(), load })
+    }
+
+    /// Has reloads call `load`, for a caller who changes what the file says.
+    pub(crate) fn load_with(&mut self, load: impl Fn() -> Result<Config, ConfigError> + Send + Sync + 'static) {
+        self.load = self.load.is_some().then(|| Arc::new(load) as Load);
+    }
+
+    pub(crate) fn control(&self) -> Arc<Control> {
+        self.control.clone()
     }
 
     /// A builder that knows the built-in publishers.
@@ -64,15 +78,20 @@ impl Gateway {
     }
 
     /// Runs the services, and serves HTTP on `listener`, until `stop` resolves. It then turns unready,
-    /// and flushes its publishers for up to `shutdownTimeoutSeconds`.
+    /// and flushes its publishers for up to `shutdownTimeoutSeconds`. If the config came from a file,
+    /// `POST /v1/admin/reload` reads that again.
     ///
     /// Fails at once if `listener` is one that the config does not make safe, or if the config's
     /// `http.operationsListen` cannot be bound.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
         let operations = OptionFuture::from(self.config.http.operations_address().map(bind_operations));
         let listeners = Listeners { main: listener, operations: operations.await.transpose()? };
-        let control = Arc::new(Control::default());
-        let app = App::new(self.hub.clone(), control.clone(), self.metrics, self.policy, &listeners)?;
+        let (control, retired) = (self.control, Arc::new(RetiredSeries::default()));
+        let metrics = self.builder.metrics.clone().map(|render| {
+            let retired = retired.clone();
+            Arc::new(move || retired.omit_from(render())) as RenderMetrics
+        });
+        let app = App::new(self.hub.clone(), control.clone(), metrics, self.policy, &listeners)?;
         self.config.warnings.iter().for_each(|warning| warn!("{warning}"));
         let scheme = self.config.http.scheme();
         info!("listening on {scheme}://{}", listeners.main.local_addr()?);
@@ -80,22 +99,24 @@ impl Gateway {
             info!("metrics, health and admin are on {scheme}://{}", operations.local_addr()?);
         }
 
-        control.set_services(self.services.clone());
-        let mut services = JoinSet::new();
-        for (_, service) in self.services {
-            let draining = control.draining.clone();
-            services.spawn(async move { service.run(draining).await });
-        }
+        let (config, load, builder) = (self.config, self.load, self.builder);
+        let tasks = Tasks::new(control.draining.clone());
+        let mut running = Running { config, tasks, load, builder, app: app.clone(), retired };
+        running.start(self.services);
         let stop_serving = CancellationToken::new();
         let mut server = JoinSet::new();
         server.spawn(http::serve(listeners, app, stop_serving.clone()));
 
-        stop.await;
+        tokio::select! {
+            () = stop => {}
+            () = running.answer_reloads() => {}
+        }
         info!("shutting down");
         control.draining.cancel();
         // The listener closes last, so that subscribers get what the services flush.
-        let drained = timeout(self.config.shutdown_timeout, async {
-            services.join_all().await;
+        let drained = timeout(running.config.shutdown_timeout, async {
+            control.reloads.close().await;
+            running.tasks.ended().await;
             self.hub.close();
             stop_serving.cancel();
             server.join_all().await;

@@ -12,12 +12,21 @@ use serde_json::{Value, json};
 use super::caller::Caller;
 use super::topics::json_lines;
 use super::{ApiError, App};
-use crate::control::{ServiceCommand, ServiceControl, ServiceStatus};
+use crate::control::{ReloadError, Reloaded, ServiceCommand, ServiceControl, ServiceStatus};
 use crate::grant::Permission;
 use crate::message::Message;
 
 pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Value> {
     Json(json!({ "services": app.control.statuses(), "queues": app.control.queue_statuses().await }))
+}
+
+pub(super) async fn reload(State(app): State<Arc<App>>, caller: Caller) -> Result<Json<Reloaded>, ApiError> {
+    tracing::info!(caller = caller.name(), "an operator asks for a reload");
+    app.control.reloads.request().await.map(Json).map_err(|error| match error {
+        ReloadError::Refused(_) => ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "bad-config", error.to_string()),
+        ReloadError::NoFile => ApiError::new(StatusCode::CONFLICT, "conflict", error.to_string()),
+        ReloadError::ShuttingDown => ApiError::unavailable(error.to_string()),
+    })
 }
 
 /// A service's topics in the hub, each with its key, as `redflect verify` needs them.

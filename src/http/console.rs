@@ -58,8 +58,20 @@ const FILES: &[(&str, &str, &str)] = &[
     client!("timing.js"),
 ];
 
-pub(super) fn routes() -> Router<Arc<App>> {
-    FILES.iter().fold(Router::new(), |router, &(route, kind, text)| {
+/// A listener's console shows only the pages whose routes that listener has.
+pub(super) enum Pages {
+    All,
+    Topics,
+    Operations,
+}
+
+pub(super) fn routes(pages: Pages) -> Router<Arc<App>> {
+    let script = match pages {
+        Pages::All => r#"export const PAGES = ["topics", "services", "queues"];"#,
+        Pages::Topics => r#"export const PAGES = ["topics"];"#,
+        Pages::Operations => r#"export const PAGES = ["services", "queues"];"#,
+    };
+    FILES.iter().chain(&[("/console/pages.js", SCRIPT, script)]).fold(Router::new(), |router, &(route, kind, text)| {
         let headers = [
             (header::CONTENT_TYPE, kind),
             (header::CONTENT_SECURITY_POLICY, POLICY),

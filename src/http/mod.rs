@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::auth::Jwks;
 use self::browse::Cursors;
+use self::console::Pages;
 use self::error::ApiError;
 pub(crate) use self::policy::Policy;
 use crate::config::ConfigError;
@@ -86,7 +87,6 @@ impl App {
     /// Puts `policy` in force, unless it would leave a listener unsafe. Every open subscription is
     /// checked against it, and closed or narrowed if it has lost its grants. The certificate, the
     /// heartbeat and the limits on frames and headers hold for connections from now on.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) async fn replace_policy(&self, policy: Policy) -> Result<(), ConfigError> {
         admit(&policy, &self.addresses)?;
         if let Some(jwks) = policy.authenticator.jwks() {
@@ -120,10 +120,14 @@ fn admit(policy: &Policy, addresses: &[SocketAddr]) -> Result<(), ConfigError> {
 pub(crate) async fn serve(listeners: Listeners, app: Arc<App>, stop: CancellationToken) {
     let serve = |listener, routes| listener::serve(listener, routes::guarded(routes, &app), &app, &stop);
     let served = async {
+        let (data, operations) = (routes::data(), routes::operations(&app));
         match listeners.operations {
-            None => serve(listeners.main, routes::data().merge(routes::operations(&app))).await,
+            None => serve(listeners.main, data.merge(operations).merge(console::routes(Pages::All))).await,
             Some(second) => {
-                tokio::join!(serve(listeners.main, routes::data()), serve(second, routes::operations(&app)));
+                tokio::join!(
+                    serve(listeners.main, data.merge(console::routes(Pages::Topics))),
+                    serve(second, operations.merge(console::routes(Pages::Operations))),
+                );
             }
         }
     };

@@ -10,7 +10,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use super::caller::Caller;
-use super::{ApiError, App, admin, browse, console, limits, operations, origin, queues, store, topics, websocket};
+use super::{ApiError, App, admin, browse, limits, operations, origin, queues, store, topics, websocket};
 use crate::grant::Permission;
 
 /// What applications and browsers use. Each handler asks its [`Caller`] for the grant that it needs.
@@ -24,13 +24,13 @@ pub(super) fn data() -> Router<Arc<App>> {
         .route("/v1/search", get(browse::search))
         .merge(queues::routes())
         .merge(store::routes())
-        .merge(console::routes())
 }
 
 /// What `http.operationsListen` moves to a listener of its own.
 pub(super) fn operations(app: &Arc<App>) -> Router<Arc<App>> {
     Router::new()
         .route("/v1/admin/status", get(admin::status))
+        .route("/v1/admin/reload", post(admin::reload))
         .route("/v1/admin/services/{name}/topics", get(admin::service_topics))
         .route("/v1/admin/services/{name}/{command}", post(admin::command_service))
         .merge(queues::admin_routes())

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::State;
@@ -20,6 +21,8 @@ use crate::secret::Secret;
 
 /// Clients send little, and the default of 128 KiB would be most of what an idle one costs.
 const READ_BUFFER_BYTES: usize = 1024;
+/// During a shutdown, how long a client may take over each frame, and over its answer to the last.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -50,12 +53,24 @@ pub(super) async fn upgrade(
     let upgrade = upgrade?.read_buffer_size(READ_BUFFER_BYTES).max_frame_size(max_bytes).max_message_size(max_bytes);
     Ok(upgrade.on_upgrade(async move |mut socket| {
         let session = Session::new(app.hub.clone(), readable, limits);
-        let ending = Conversation { app, session, lease: Lease::new(caller), max_bytes }.run(&mut socket).await;
+        let ending =
+            Conversation { app: app.clone(), session, lease: Lease::new(caller), max_bytes }.run(&mut socket).await;
         if let Ending::Refused(refusal) = ending {
-            let _ = timeout(CLOSE_TIMEOUT, Box::pin(close(&mut socket, refusal))).await;
+            Box::pin(async {
+                tokio::select! {
+                    _ = timeout(CLOSE_TIMEOUT, close(&mut socket, refusal)) => {}
+                    () = shutdown_is_held_up(&app) => {}
+                }
+            })
+            .await;
         }
         drop(seat);
     }))
+}
+
+async fn shutdown_is_held_up(app: &App) {
+    app.hub.closed().await;
+    sleep(SHUTDOWN_PATIENCE).await;
 }
 
 enum Ending {
@@ -115,7 +130,7 @@ impl Conversation {
                 biased;
                 sent = &mut sent => return sent.map_err(|_| Ending::ClientGone),
                 () = self.session.too_slow() => return Err(Closed::TooSlow.refusal().into()),
-                () = async { self.app.hub.closed().await; sleep(CLOSE_TIMEOUT).await } => return Err(Ending::ClientGone),
+                () = shutdown_is_held_up(&self.app) => return Err(Ending::ClientGone),
                 checked = self.lease.changed() => checked?,
             }
             self.reauthorise();

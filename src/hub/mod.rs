@@ -9,6 +9,7 @@ mod event;
 mod outbox;
 mod patch;
 mod publisher;
+mod retire;
 mod selection;
 mod session;
 mod store;

@@ -32,7 +32,11 @@ impl HubPublisher {
             && let Some(update) = updates.split_off_first()
         {
             let previous = inner.store.apply(&self.service, update);
-            work += 1 + inner.subscriptions.deliver(update, previous, &mut wake.0);
+            work += 1;
+            // A service that has restarted publishes everything again, and subscribers need only the news.
+            if previous.as_ref() != Some(&update.change) {
+                work += inner.subscriptions.deliver(update, previous, &mut wake.0);
+            }
         }
     }
 }
@@ -40,7 +44,7 @@ impl HubPublisher {
 /// Wakes clients when dropped: at the end of a batch, so that each sends it in one write, and also if
 /// the batch is cancelled.
 #[derive(Default)]
-struct Wake(Vec<Arc<Outbox>>);
+pub(super) struct Wake(pub(super) Vec<Arc<Outbox>>);
 
 impl Drop for Wake {
     fn drop(&mut self) {

@@ -36,6 +36,7 @@ mod verdict;
 mod watchdog;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -50,7 +51,7 @@ use self::outlet::Outlet;
 pub(crate) use self::outlet::guarded;
 use self::shared::Shared;
 use self::supervisor::Supervisor;
-use crate::config::ReflectorConfig;
+use crate::config::{HUB, ReflectorConfig};
 use crate::control::{ServiceCommand, ServiceControl, ServiceStatus};
 use crate::properties::Persistence;
 use crate::publisher::Publisher;
@@ -69,6 +70,8 @@ pub(crate) struct Reflector {
     /// One for each name in the config's `publishers`.
     publishers: Vec<Arc<dyn Publisher>>,
     paused: watch::Sender<bool>,
+    /// The topics stay at the stop, whatever the persistence policy.
+    hands_over: AtomicBool,
 }
 
 impl Reflector {
@@ -76,7 +79,7 @@ impl Reflector {
         let paused = watch::Sender::new(config.paused);
         let shared = Arc::new(Shared::new(config));
         shared.update(|books| books.health.paused = *paused.borrow());
-        Self { shared, publishers, paused }
+        Self { shared, publishers, paused, hands_over: AtomicBool::new(false) }
     }
 
     /// Has these keys read again. The service is not live until they are.
@@ -101,7 +104,9 @@ impl Reflector {
         stop.run_until_cancelled(work).await;
 
         supervisor.disconnect();
-        if shared.config.origin.properties.persistence() != Persistence::Server {
+        if shared.config.origin.properties.persistence() != Persistence::Server
+            && !self.hands_over.load(Ordering::Relaxed)
+        {
             shared.update(|books| books.withdraw());
         }
         flush.cancel();
@@ -136,6 +141,11 @@ impl Reflector {
 impl ServiceControl for Reflector {
     async fn run(&self, stop: CancellationToken) {
         self.reflect(stop).instrument(info_span!("service", name = &*self.shared.config.origin.service)).await;
+    }
+
+    /// Only the hub is sure to be tidied afterwards: a successor may not use or list the other publishers.
+    fn expect_successor(&self) {
+        self.hands_over.store(self.shared.config.publishers == [HUB], Ordering::Relaxed);
     }
 
     fn status(&self) -> ServiceStatus {

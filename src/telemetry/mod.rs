@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub(crate) use self::hub::HubMetrics;
+pub(crate) use self::reload::ReloadMetrics;
 pub(crate) use self::service::{PublisherMetrics, ReflectorMetrics, ServiceMetrics};
 
 /// The upper bounds, in seconds, of every histogram's buckets.
@@ -30,6 +31,8 @@ macro_rules! metric {
 
 pub(crate) mod hub;
 pub(crate) mod queue;
+mod reload;
+pub(crate) mod retired;
 mod service;
 
 /// Lets one warning a second through, so that a million bad keys do not make a million lines.

@@ -71,6 +71,11 @@ impl ServiceMetrics {
     pub(crate) fn set_state(&self, current: State) {
         self.states.iter().for_each(|(state, gauge)| gauge.set(u8::from(*state == current)));
     }
+
+    /// For a service that is gone. A recorder that the program serves itself goes on showing these.
+    pub(crate) fn clear(&self) {
+        self.states.iter().map(|(_, gauge)| gauge).chain([&self.topics]).for_each(|gauge| gauge.set(0));
+    }
 }
 
 pub(crate) struct PublisherMetrics {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { MARKUP, openPage, startServers } from "./kit.js";
+import { MARKUP, freePort, openPage, startServers } from "./kit.js";
 
 test("the keyboard reaches a value, whose changes are highlighted and whose markup stays text", async (t) => {
   const { redis, gateway } = await startServers(t);
@@ -31,6 +31,27 @@ test("a token signs in, and an administrator can pause a service", async (t) => 
   await page.getByRole("button", { name: "Pause shop" }).click();
   await page.getByRole("dialog").getByRole("button", { name: "Pause" }).click();
   await page.getByRole("button", { name: "Resume shop" }).waitFor();
+  assert.deepEqual(errors, []);
+});
+
+test("with two listeners, each console has the pages that its listener serves", async (t) => {
+  const [token, operationsListen] = ["an-administrators-token-of-some-length", `127.0.0.1:${await freePort()}`];
+  const auth = { anonymous: ["read:**"], tokens: [{ name: "ops", token, grants: ["admin"] }] };
+  const { redis, gateway } = await startServers(t, { auth, http: { operationsListen } });
+  redis("SET", "greeting", "hello");
+  const { page, errors } = await openPage(t);
+  page.on("response", (response) => response.status() === 404 && errors.push(response.url()));
+
+  await page.goto(`${gateway.url}/#/services`);
+  await page.getByRole("treeitem", { name: "greeting" }).waitFor();
+  assert.deepEqual(await page.getByRole("link").allTextContents(), ["Topics"]);
+
+  await page.goto(`http://${operationsListen}`);
+  await page.getByRole("button", { name: "Use a token" }).click();
+  await page.getByLabel("Token", { exact: true }).fill(token);
+  await page.keyboard.press("Enter");
+  await page.getByRole("button", { name: "Pause shop" }).waitFor();
+  assert.deepEqual(await page.getByRole("link").allTextContents(), ["Services", "Queues"]);
   assert.deepEqual(errors, []);
 });
 

@@ -25,7 +25,7 @@ export async function eventually(check) {
   }
 }
 
-async function freePort() {
+export async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
   const { port } = server.address();
@@ -61,7 +61,7 @@ export async function startServers(t, { auth, http } = {}) {
     async start() {
       gateway.kill = await launch(t, BINARY, ["run", file]);
       await eventually(async () => {
-        if (!(await fetch(`${gateway.url}/readyz`)).ok) throw new Error("the gateway is not ready");
+        if (!(await fetch(`http://${http?.operationsListen ?? listen}/readyz`)).ok) throw new Error("the gateway is not ready");
       });
     },
   };

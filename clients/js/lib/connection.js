@@ -10,7 +10,7 @@ import { renewalDelay } from "./timing.js";
  *   | {op: "set", topic: string} & Entry
  *   | {op: "patch", topic: string, patch: Operation[], length?: number, time?: number}
  *   | {op: "remove", topic: string}
- *   | {op: "status", service: string, state: ServiceState}
+ *   | {op: "status", service: string, state: ServiceState, removed?: boolean}
  *   | {op: "error", id?: string, code: string, message: string}} Message
  */
 

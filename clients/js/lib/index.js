@@ -133,7 +133,8 @@ export class LiveTopics {
         this.#put(message.topic, undefined);
         break;
       case "status":
-        this.#services.set(message.service, message.state);
+        if (message.removed) this.#services.delete(message.service);
+        else this.#services.set(message.service, message.state);
         break;
     }
   }

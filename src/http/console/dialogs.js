@@ -2,6 +2,7 @@
 
 import { ApiError, changeToken, request, token } from "./api.js";
 import { byId } from "./dom.js";
+import { PAGES } from "./pages.js";
 
 const TOAST_MS = 5000;
 
@@ -33,7 +34,8 @@ export function startAccount() {
 async function tryToken(bearer) {
   if (!/^[ -~]+$/.test(bearer)) return "A token has only printable ASCII characters.";
   try {
-    await request("v1/tree", { query: { path: "", limit: 1 }, bearer });
+    if (PAGES.includes("topics")) await request("v1/tree", { query: { path: "", limit: 1 }, bearer });
+    else await request("v1/admin/status", { bearer });
   } catch (error) {
     // A token that may read no topics can still be an administrator's.
     if (error instanceof ApiError && error.status !== 403) return error.message;

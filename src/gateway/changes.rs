@@ -1,0 +1,64 @@
+//! What differs between the running config and the next. Does no I/O.
+
+use std::mem::discriminant;
+
+use crate::config::{Config, ConfigError, HUB, Service};
+use crate::control::Reloaded;
+use crate::slot::Partition;
+
+/// Sorts the services by what must happen to them, or refuses a change that needs a restart.
+pub(super) fn plan(old: &Config, new: &Config) -> Result<Reloaded, ConfigError> {
+    for (setting, is_same) in [
+        ("http.listen", old.http.listen == new.http.listen),
+        ("http.operationsListen", old.http.operations_listen == new.http.operations_listen),
+    ] {
+        if !is_same {
+            let why = "a reload cannot move, add or remove a listener; put this back, or restart the gateway";
+            return Err(ConfigError::new(why).at(setting));
+        }
+    }
+    let mut plan = Reloaded::default();
+    for service in &new.services {
+        let fate = match find(old, &service.name) {
+            None => &mut plan.started,
+            Some(before) if before.kind == service.kind && has_same_publishers(service, old, new) => {
+                &mut plan.unchanged
+            }
+            Some(_) => &mut plan.restarted,
+        };
+        fate.push(service.name.clone());
+    }
+    let names = old.services.iter().map(|service| service.name.clone());
+    plan.stopped = names.filter(|name| find(new, name).is_none()).collect();
+    Ok(plan)
+}
+
+fn find<'a>(config: &'a Config, name: &str) -> Option<&'a Service> {
+    config.services.iter().find(|service| service.name == name)
+}
+
+fn has_same_publishers(service: &Service, old: &Config, new: &Config) -> bool {
+    let mut names = service.reflector().into_iter().flat_map(|reflector| &reflector.publishers);
+    names.all(|name| old.publishers.chain(name).eq(new.publishers.chain(name)))
+}
+
+/// The keys whose hub topics a service's next run takes over, and corrects or removes as orphans. It
+/// would never look at the others. `None` if it leaves the hub altogether.
+pub(super) fn inheritance(name: &str, old: &Config, new: &Config) -> Option<Inheritance> {
+    let (before, after) = (find(old, name)?, find(new, name)?);
+    let (Some(before), Some(after)) = (before.reflector(), after.reflector()) else {
+        let is_same_type = discriminant(&before.kind) == discriminant(&after.kind);
+        return is_same_type.then_some(Inheritance(Some(Partition::WHOLE)));
+    };
+    // Topics under an old prefix go at once, since another service may be about to take that prefix.
+    let partition = (before.origin.prefix == after.origin.prefix).then_some(after.origin.partition);
+    after.publishers.iter().any(|name| new.publishers.destination(name) == HUB).then_some(Inheritance(partition))
+}
+
+pub(super) struct Inheritance(Option<Partition>);
+
+impl Inheritance {
+    pub(super) fn includes(&self, key: &[u8]) -> bool {
+        self.0.is_some_and(|partition| partition.holds(key))
+    }
+}

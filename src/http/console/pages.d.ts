@@ -1,0 +1,2 @@
+/** The pages whose routes this listener has. `console.rs` writes the script. */
+export const PAGES: [string, ...string[]];

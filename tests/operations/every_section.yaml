@@ -1,0 +1,18 @@
+# Has each of the config's maps at least once, for schema.rs, which adds http.tls. Nothing runs it.
+http: { limits: {} }
+auth:
+  tokens: [ { name: one, token: "0123456789abcdef", grants: [ admin ] } ]
+  jwt: { jwksUrl: "http://127.0.0.1:1", tls: {} }
+sharedConfigs: [ { sharedConfigName: shared, config: {} } ]
+publishers:
+  mqtt: { type: mqtt, url: "mqtt://127.0.0.1:1" }
+  nats: { type: nats, url: "nats://127.0.0.1:1", bucket: one }
+  kafka: { type: kafka, brokers: "127.0.0.1:1", topic: one, sasl: { mechanism: PLAIN, username: one, password: one } }
+  webhook: { type: webhook, url: "http://127.0.0.1:1" }
+  stdout: { type: stdout }
+services:
+  - serviceName: reflecting
+    serviceType: RedisToTopics
+    config:
+      framework: { topicProperties: {} }
+      application: { rules: [ { keys: "*" } ] }
