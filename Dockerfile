@@ -5,9 +5,12 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN --mount=type=cache,target=/source/target \
-    cargo build --release --locked --all-features --bin redflect \
-    && install -s target/release/redflect /redflect
+ENV CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/cache/target
+# Cargo goes by modification times, so without `touch` a cache made from newer sources would be kept.
+RUN --mount=type=cache,id=redflect,target=/cache,sharing=locked \
+    touch src/lib.rs src/main.rs \
+    && cargo build --release --locked --all-features --bin redflect \
+    && install -s /cache/target/release/redflect /redflect
 
 FROM ${RUNTIME_IMAGE}
 RUN apt-get update \
@@ -18,7 +21,7 @@ USER 65532:65532
 # Off loopback the gateway needs `auth` in its config, REDFLECT_TOKEN, or --anonymous-read.
 ENV REDFLECT_LISTEN=0.0.0.0:8080
 EXPOSE 8080
-# Set REDFLECT_URL if health is served elsewhere, as with http.operationsListen.
+# The check finds the gateway through REDFLECT_CONFIG and REDFLECT_LISTEN, not through arguments to `run`.
 HEALTHCHECK --interval=10s --timeout=5s CMD ["redflect", "health"]
 ENTRYPOINT ["redflect"]
 CMD ["run"]
