@@ -9,6 +9,7 @@ use crate::config::{Config, ConfigError, ListenAddress, Parsed};
 use crate::control::ServiceCommand;
 use crate::endpoint::Endpoint;
 use crate::grant::Grant;
+use crate::queue::QueueCommand;
 use crate::selector::Selector;
 
 const TOKEN_VARIABLE: &str = "REDFLECT_TOKEN";
@@ -54,7 +55,7 @@ pub(super) enum Command {
     /// Pause, resume or resync a service of a running gateway
     Service(Service),
     /// Enable, disable, quiesce or redrive a queue of a running gateway
-    Queue(super::queue::Arguments),
+    Queue(Queue),
     /// Have a running gateway read its config file again, as SIGHUP does
     Reload(Target),
     /// Exit 0 if the gateway on this machine answers, for a container's health check
@@ -194,6 +195,15 @@ pub(super) struct Service {
     pub(super) command: ServiceCommand,
     /// The service's name
     #[arg(default_value = "default")]
+    pub(super) name: String,
+    #[command(flatten)]
+    pub(super) target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Queue {
+    pub(super) command: QueueCommand,
+    /// The queue's name
     pub(super) name: String,
     #[command(flatten)]
     pub(super) target: Target,

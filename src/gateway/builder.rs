@@ -5,13 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Gateway;
-use crate::config::{Config, ConfigError, PublisherEntry, ReflectorConfig, Service, ServiceKind, suggest};
+use crate::config::{
+    Config, ConfigError, PublisherEntry, QueuesConfig, ReflectorConfig, Service, ServiceKind, suggest,
+};
 use crate::control::{ServiceControl, Services};
 use crate::http::RenderMetrics;
 use crate::hub::{Hub, HubPublisher};
 use crate::properties::{Origin, Property};
 use crate::publisher::{Publisher, PublisherContext};
 use crate::publishers;
+use crate::queue::{Handler, Handlers, QueueService};
 use crate::reflector::Reflector;
 
 type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, ConfigError> + Send + Sync>;
@@ -20,6 +23,7 @@ type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, Confi
 #[derive(Clone)]
 pub struct GatewayBuilder {
     factories: BTreeMap<String, Factory>,
+    handlers: Handlers,
     pub(super) metrics: Option<RenderMetrics>,
 }
 
@@ -27,7 +31,7 @@ impl GatewayBuilder {
     pub(super) fn new() -> Self {
         let factories =
             publishers::BUILT_IN.iter().map(|(kind, build)| ((*kind).to_owned(), Arc::new(*build) as Factory));
-        Self { factories: factories.collect(), metrics: None }
+        Self { factories: factories.collect(), handlers: Handlers::new(), metrics: None }
     }
 
     /// Registers a publisher type, which a config's `publishers` can then name as `type`.
@@ -48,6 +52,13 @@ impl GatewayBuilder {
         self
     }
 
+    /// Has `handler` process the messages of the config's queue called `queue`.
+    #[must_use]
+    pub fn handler(mut self, queue: &str, handler: impl Handler) -> Self {
+        self.handlers.insert(queue.to_owned(), Arc::new(handler));
+        self
+    }
+
     /// Serves the text that `render` returns at `/metrics`.
     ///
     /// The gateway reports through the `metrics` crate, whose recorder must be installed before
@@ -65,11 +76,24 @@ impl GatewayBuilder {
     /// Checks what the config leaves to code, and builds the services. Connects to nothing.
     pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
         let hub = Arc::new(Hub::new(&config));
-        let services = self.build_services(&config, &hub).map_err(|error| error.in_file(config.file.as_deref()))?;
+        let services =
+            self.build_services(&config, &hub, |_| true).map_err(|error| error.in_file(config.file.as_deref()))?;
         Gateway::new(config, hub, services, self.clone())
     }
 
-    pub(super) fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
+    /// Checks the handlers and publishers, and builds the services that are `wanted`.
+    pub(super) fn build_services(
+        &self,
+        config: &Config,
+        hub: &Arc<Hub>,
+        wanted: impl Fn(&Service) -> bool,
+    ) -> Result<Services, ConfigError> {
+        let queues = || config.services.iter().flat_map(Service::queues).map(|queue| queue.name.as_str());
+        if let Some(name) = self.handlers.keys().find(|name| queues().all(|queue| queue != *name)) {
+            return Err(ConfigError::new(format!(
+                "the program handles a queue {name:?}, and the config has none of that name"
+            )));
+        }
         // An entry that no service uses yet is checked too.
         for entry in config.publishers.iter() {
             let origin = Origin::default();
@@ -80,6 +104,7 @@ impl GatewayBuilder {
         config
             .services
             .iter()
+            .filter(|service| wanted(service))
             .map(|service| Ok((service.name.clone(), self.build_service(config, service, hub)?)))
             .collect()
     }
@@ -95,7 +120,19 @@ impl GatewayBuilder {
                 let publishers = self.publishers_of(config, service, reflector, hub)?;
                 Ok(Arc::new(Reflector::new((**reflector).clone(), publishers)))
             }
+            ServiceKind::Queues(queues) => Ok(Arc::new(self.build_queues(config, service, queues)?)),
         }
+    }
+
+    pub(super) fn build_queues(
+        &self,
+        config: &Config,
+        service: &Service,
+        queues: &QueuesConfig,
+    ) -> Result<QueueService, ConfigError> {
+        // The same after a restart, and different for two gateways on one host.
+        let consumer = format!("{}:{}", gethostname::gethostname().display(), config.http.listen.0.0.port());
+        QueueService::new(&service.name, queues, &consumer, &self.handlers)
     }
 
     pub(super) fn publishers_of(

@@ -6,7 +6,7 @@ use tracing::{error, info, warn};
 
 use super::tasks::Tasks;
 use super::{GatewayBuilder, changes};
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Service};
 use crate::control::{Control, ReloadError, ReloadOutcome, Reloaded, Services};
 use crate::http::{App, Policy};
 use crate::telemetry::retired::{Labels, RetiredSeries};
@@ -78,9 +78,9 @@ impl Running {
             }
         }
         plan.stopped.iter().for_each(|name| ServiceMetrics::new(name).clear());
-        let series = series_labels(&self.app.control);
+        let series = series_labels(&old, &self.app.control);
         self.start(services);
-        self.retired.update(series, &series_labels(&self.app.control));
+        self.retired.update(series, &series_labels(&self.config, &self.app.control));
         Ok(plan)
     }
 
@@ -93,9 +93,8 @@ impl Running {
             let in_file = |error: ConfigError| error.in_file(config.file.as_deref());
             let plan = changes::plan(&old, &config).map_err(in_file)?;
             let policy = Policy::new(&config)?;
-            let mut changed = config.clone();
-            changed.services.retain(|service| !plan.unchanged.contains(&service.name));
-            let services = builder.build_services(&changed, &hub).map_err(in_file)?;
+            let has_changed = |service: &Service| !plan.unchanged.contains(&service.name);
+            let services = builder.build_services(&config, &hub, has_changed).map_err(in_file)?;
             Ok(Prepared { config, policy, plan, services })
         });
         Ok(prepared.await.unwrap_or_else(|_| Err(ConfigError::new("building a service panicked")))?)
@@ -103,7 +102,7 @@ impl Running {
 }
 
 /// The labels of each running thing that has metrics of its own.
-fn series_labels(control: &Control) -> Vec<Labels> {
+fn series_labels(config: &Config, control: &Control) -> Vec<Labels> {
     let mut labels = Vec::new();
     for status in control.statuses() {
         let service = ("service", status.name);
@@ -111,6 +110,10 @@ fn series_labels(control: &Control) -> Vec<Labels> {
             status.publishers.into_iter().map(|publisher| vec![service.clone(), ("publisher", publisher.name)]),
         );
         labels.push(vec![service]);
+    }
+    for service in &config.services {
+        let queues = service.queues().iter();
+        labels.extend(queues.map(|queue| vec![("service", service.name.clone()), ("queue", queue.name.clone())]));
     }
     labels
 }

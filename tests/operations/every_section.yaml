@@ -3,6 +3,7 @@ http: { limits: {} }
 auth:
   tokens: [ { name: one, token: "0123456789abcdef", grants: [ admin ] } ]
   jwt: { jwksUrl: "http://127.0.0.1:1", tls: {} }
+edr: { stdout: true }
 sharedConfigs: [ { sharedConfigName: shared, config: {} } ]
 publishers:
   mqtt: { type: mqtt, url: "mqtt://127.0.0.1:1" }
@@ -16,3 +17,10 @@ services:
     config:
       framework: { topicProperties: {} }
       application: { rules: [ { keys: "*" } ] }
+  - serviceName: queues
+    serviceType: RedisQueues
+    config:
+      application:
+        whenUnavailable: {}
+        store: { enabled: true }
+        queues: [ { name: one, sourceList: new, processingList: working, webhook: { url: "http://127.0.0.1:1" } } ]

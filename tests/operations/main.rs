@@ -1,6 +1,7 @@
 //! Running a gateway: reloading, stopping, health checks and the config's schema, through the real binary.
 
 mod commands;
+mod queues;
 mod reload;
 mod rotation;
 mod schema;
