@@ -24,7 +24,7 @@ type Factory = Arc<dyn Fn(&PublisherContext) -> Result<Arc<dyn Publisher>, Confi
 pub struct GatewayBuilder {
     factories: BTreeMap<String, Factory>,
     handlers: Handlers,
-    metrics: Option<RenderMetrics>,
+    pub(super) metrics: Option<RenderMetrics>,
 }
 
 impl GatewayBuilder {
@@ -76,11 +76,18 @@ impl GatewayBuilder {
     /// Checks what the config leaves to code, and builds the services. Connects to nothing.
     pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
         let hub = Arc::new(Hub::new(&config));
-        let services = self.build_services(&config, &hub).map_err(|error| error.in_file(config.file.as_deref()))?;
-        Gateway::new(config, hub, services, self.metrics.clone())
+        let services =
+            self.build_services(&config, &hub, |_| true).map_err(|error| error.in_file(config.file.as_deref()))?;
+        Gateway::new(config, hub, services, self.clone())
     }
 
-    fn build_services(&self, config: &Config, hub: &Arc<Hub>) -> Result<Services, ConfigError> {
+    /// Checks the handlers and publishers, and builds the services that are `wanted`.
+    pub(super) fn build_services(
+        &self,
+        config: &Config,
+        hub: &Arc<Hub>,
+        wanted: impl Fn(&Service) -> bool,
+    ) -> Result<Services, ConfigError> {
         let queues = || config.services.iter().flat_map(Service::queues).map(|queue| queue.name.as_str());
         if let Some(name) = self.handlers.keys().find(|name| queues().all(|queue| queue != *name)) {
             return Err(ConfigError::new(format!(
@@ -97,6 +104,7 @@ impl GatewayBuilder {
         config
             .services
             .iter()
+            .filter(|service| wanted(service))
             .map(|service| Ok((service.name.clone(), self.build_service(config, service, hub)?)))
             .collect()
     }
