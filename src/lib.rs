@@ -8,6 +8,8 @@ mod cli;
 mod config;
 mod control;
 mod endpoint;
+#[cfg_attr(not(feature = "nats"), path = "follower/absent.rs")]
+mod follower;
 mod gateway;
 mod grant;
 mod http;

@@ -19,6 +19,11 @@ pub struct TopicProperties {
 }
 
 impl TopicProperties {
+    #[cfg(feature = "nats")]
+    pub(crate) fn time_series() -> Self {
+        Self { time_series: true, ..Self::default() }
+    }
+
     /// Whether `property` is switched on.
     pub fn has(self, property: Property) -> bool {
         match property {

@@ -25,6 +25,9 @@ pub(super) async fn verify(mut arguments: Verify, builder: &GatewayBuilder) -> R
     let hub = |service: &ReflectorConfig| -> Arc<dyn Publisher> {
         Arc::new(RemoteHub { remote: remote.clone(), service: service.origin.service.clone() })
     };
+    if config.services.iter().all(|service| service.reflector().is_none()) {
+        return Err(Failure::BadInput("this config has no RedisToTopics service, so nothing can be compared".into()));
+    }
     let mut differences = 0;
     for service in config.services.iter().filter_map(Service::reflector) {
         let name = &service.origin.service;

@@ -2,6 +2,7 @@
 
 pub(crate) mod auth;
 mod error;
+mod follower;
 pub(crate) mod http;
 mod node;
 mod publishers;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use self::error::ConfigError;
 pub(crate) use self::error::suggest;
+pub(crate) use self::follower::FollowerConfig;
 pub(crate) use self::http::{HttpConfig, ListenAddress};
 use self::node::Content;
 pub(crate) use self::node::Node;

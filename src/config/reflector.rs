@@ -143,7 +143,7 @@ fn read_rule(node: &Node) -> Result<(KeyFilter, Rule), ConfigError> {
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-enum Activity {
+pub(super) enum Activity {
     Active,
     Paused,
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{ConfigError, Name, Node, Parsed, Publishers, ReflectorConfig, suggest};
+use super::{ConfigError, FollowerConfig, Name, Node, Parsed, Publishers, ReflectorConfig, suggest};
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -15,6 +15,7 @@ pub(crate) struct Service {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum ServiceKind {
+    Follower(FollowerConfig),
     Reflector(Box<ReflectorConfig>),
 }
 
@@ -22,6 +23,7 @@ impl Service {
     /// One line on what the service does, with nothing secret in it.
     pub(crate) fn summary(&self) -> String {
         match &self.kind {
+            ServiceKind::Follower(config) => format!("NATS bucket {} -> hub", config.bucket),
             ServiceKind::Reflector(config) => {
                 let patterns: Vec<_> =
                     config.filter.include.iter().map(|pattern| format!("{:?}", pattern.as_str())).collect();
@@ -34,12 +36,14 @@ impl Service {
     pub(crate) fn reflector(&self) -> Option<&ReflectorConfig> {
         match &self.kind {
             ServiceKind::Reflector(config) => Some(config),
+            _ => None,
         }
     }
 }
 
 #[derive(Deserialize)]
 enum ServiceType {
+    NatsToHub,
     #[serde(alias = "RedisToDiffusion")]
     RedisToTopics,
 }
@@ -93,6 +97,7 @@ fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, Confi
         application = application.merged_over(defaults)?;
     }
     let kind = match header.service_type {
+        ServiceType::NatsToHub => ServiceKind::Follower(FollowerConfig::read(&config, application)?),
         ServiceType::RedisToTopics => {
             ServiceKind::Reflector(Box::new(ReflectorConfig::read(&name, &config, &application)?))
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Gateway;
 use crate::config::{Config, ConfigError, PublisherEntry, ReflectorConfig, Service, ServiceKind, suggest};
 use crate::control::{ServiceControl, Services};
+use crate::follower;
 use crate::http::RenderMetrics;
 use crate::hub::{Hub, HubPublisher};
 use crate::properties::{Origin, Property};
@@ -91,6 +92,10 @@ impl GatewayBuilder {
         hub: &Arc<Hub>,
     ) -> Result<Arc<dyn ServiceControl>, ConfigError> {
         match &service.kind {
+            ServiceKind::Follower(follower) => {
+                let hub = Arc::new(HubPublisher::new(hub.clone(), service.name.as_str().into()));
+                follower::build(&service.name, follower, hub)
+            }
             ServiceKind::Reflector(reflector) => {
                 let publishers = self.publishers_of(config, service, reflector, hub)?;
                 Ok(Arc::new(Reflector::new((**reflector).clone(), publishers)))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::GatewayBuilder;
 use crate::config::{Config, ConfigError, HUB, ServiceKind};
 use crate::control::Diagnosis;
+use crate::follower;
 use crate::hub::Hub;
 use crate::reflector::{self, guarded};
 
@@ -17,6 +18,7 @@ impl GatewayBuilder {
         let mut all = Vec::new();
         for service in &config.services {
             let found = match &service.kind {
+                ServiceKind::Follower(follower) => follower::diagnose(follower).await?,
                 ServiceKind::Reflector(reflector) => {
                     let mut found = reflector::diagnose(reflector).await;
                     let publishers = self.publishers_of(config, service, reflector, &Arc::new(Hub::new(config)))?;

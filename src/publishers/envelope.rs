@@ -93,6 +93,12 @@ impl<'a, F: Fn(&'static str) -> Option<&'a str>> Metadata<F> {
         Some(percent_decode_str(self.0(KEY)?).into())
     }
 
+    /// When a time series topic's value was published, in milliseconds since the Unix epoch.
+    #[cfg(feature = "nats")]
+    pub(crate) fn series_time(&self) -> Option<u64> {
+        self.0(TIME)?.parse().ok()
+    }
+
     /// What was published, or `None` if the message does not follow the format. Not for removals.
     pub(crate) fn change(&self, payload: &[u8]) -> Option<Change> {
         let kind = self.0(TYPE).and_then(Kind::from_name);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use async_nats::header::HeaderValue;
-use async_nats::jetstream::consumer::DeliverPolicy;
 use async_nats::jetstream::consumer::push::{Ordered, OrderedConfig};
+use async_nats::jetstream::consumer::{DeliverPolicy, Info};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
 use async_nats::jetstream::{Context, ErrorCode};
@@ -94,9 +94,9 @@ impl<'a> Bucket<'a> {
         }
     }
 
-    /// The newest message of every key, then each new one, in order. Also returns how many of the
-    /// former there are.
-    pub(crate) async fn watch(&self, headers_only: bool) -> Result<(Ordered, u64), PublishError> {
+    /// The newest message of every key, then each new one, in order. Also returns the consumer as it
+    /// began.
+    pub(crate) async fn watch(&self, headers_only: bool) -> Result<(Ordered, Info), PublishError> {
         let config = OrderedConfig {
             deliver_subject: self.jetstream.client().new_inbox(),
             filter_subject: format!("{}>", subject_prefix(&self.settings.bucket)),
@@ -105,8 +105,8 @@ impl<'a> Bucket<'a> {
             ..Default::default()
         };
         let consumer = self.stream.create_consumer(config).await.map_err(|error| self.unreadable(&error))?;
-        let pending = consumer.cached_info().num_pending;
-        Ok((consumer.messages().await.map_err(|error| self.unreadable(&error))?, pending))
+        let info = consumer.cached_info().clone();
+        Ok((consumer.messages().await.map_err(|error| self.unreadable(&error))?, info))
     }
 
     /// The key that a message of this bucket belongs to.
@@ -115,7 +115,7 @@ impl<'a> Bucket<'a> {
     }
 
     pub(super) async fn list(&self, service: &str, listing: &mut Listing<'_>) -> Result<(), PublishError> {
-        let (mut messages, mut pending) = self.watch(!listing.wants_values()).await?;
+        let (mut messages, Info { num_pending: mut pending, .. }) = self.watch(!listing.wants_values()).await?;
         while pending > 0 {
             let next = timeout(self.settings.timeout, messages.next()).await.ok().flatten();
             let message = next.ok_or_else(|| self.settings.failure("its listing stalled"))?;

@@ -34,9 +34,7 @@ impl Connection {
     pub(super) async fn open(settings: &Settings, name: String) -> Result<Self, PublishError> {
         let denied = watch::Sender::new(HashSet::new());
         let noted = denied.clone();
-        // The client cannot be kept from reconnecting altogether. After one failure it ends, and its
-        // successor reads the credentials anew and reports why it cannot connect.
-        let options = ConnectOptions::new().name(name).max_reconnects(1).event_callback(move |event| {
+        let options = ConnectOptions::new().name(name).event_callback(move |event| {
             if let Event::ServerError(ServerError::Other(text)) = &event
                 && let Some((_, subject)) = text.split_once("Permissions Violation for Publish to ")
                 && noted.borrow().len() < 64 * WINDOW

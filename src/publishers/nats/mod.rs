@@ -154,7 +154,7 @@ impl Publisher for Nats {
     }
 
     async fn list(&self, listing: &mut Listing<'_>) -> Result<(), PublishError> {
-        let jetstream = self.settings.jetstream(self.settings.connect(ConnectOptions::new().max_reconnects(1)).await?);
+        let jetstream = self.settings.jetstream(self.settings.connect(ConnectOptions::new()).await?);
         let Some(bucket) = Bucket::find(&self.settings, &jetstream).await? else { return Ok(()) };
         bucket.list(&self.origin.service, listing).await
     }
@@ -164,7 +164,7 @@ impl Publisher for Nats {
     }
 
     async fn probe(&self) -> Result<(), PublishError> {
-        let jetstream = self.settings.jetstream(self.settings.connect(ConnectOptions::new().max_reconnects(1)).await?);
+        let jetstream = self.settings.jetstream(self.settings.connect(ConnectOptions::new()).await?);
         Bucket::find(&self.settings, &jetstream).await?.map_or(Ok(()), |bucket| bucket.check(self.shape))
     }
 

@@ -98,6 +98,9 @@ impl Settings {
         let options = options.tls_client_config(tls);
         let options = if self.requires_tls { options.require_tls(true) } else { options.tls_optional() };
         let options = options.connection_timeout(self.timeout).ping_interval(self.timeout);
+        // The client cannot be kept from reconnecting altogether. After one try for each server it ends, and
+        // its successor reads the credentials anew and reports why. The first connection counts tries too.
+        let options = options.max_reconnects(self.servers.len());
         let text = |secret: &Secret| secret.expose().to_owned();
         let options = match &self.login {
             None => options,

@@ -54,6 +54,18 @@ impl Broker {
         .await
     }
 
+    /// Three JetStream servers in one cluster. It may not have chosen a leader yet.
+    pub async fn nats_cluster() -> Vec<Self> {
+        let addresses = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        let routes = json!(addresses.each_ref().map(|address| format!("nats://{address}")));
+        let mut nodes = Vec::new();
+        for (index, address) in addresses.iter().enumerate() {
+            let cluster = format!("cluster {{ name: test, listen: \"{address}\", routes: {routes} }}");
+            nodes.push(Self::nats(&format!("server_name: node{index}\n{cluster}")).await);
+        }
+        nodes
+    }
+
     /// A broker that speaks Kafka's protocol. It sends clients to `advertised_port`, or else to itself.
     pub async fn tansu(advertised_port: Option<u16>) -> Self {
         Self::start(|_, port| {
