@@ -1,5 +1,6 @@
 # Four replicas that each reflect a quarter of the hash slots into a NATS bucket. A StatefulSet
 # gives each its number (from Kubernetes 1.28), and never runs two with the same one.
+# hubs.yaml serves the bucket to browsers. Set the image, redisURI and the NATS servers first.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -11,7 +12,7 @@ data:
     auth:
       anonymous: [ metrics ]
     publishers:
-      mesh: { type: nats, url: "nats://nats:4222", bucket: redis }
+      mesh: { type: nats, url: "nats://nats:4222", bucket: redis, replicas: 3 }
     services:
       - serviceName: default
         serviceType: RedisToTopics
@@ -20,6 +21,15 @@ data:
           application:
             redisURI: redis-cluster://redis:6379
             partition: ${POD_INDEX}/4   # the count must equal `replicas`
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: redflect-partitions
+spec:
+  clusterIP: None
+  selector: { app: redflect-partitions }
+  ports: [ { name: http, port: 8080 } ]
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -56,6 +66,7 @@ spec:
             limits: { memory: 2Gi }
           securityContext:
             runAsNonRoot: true
+            seccompProfile: { type: RuntimeDefault }
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ ALL ] }

@@ -60,6 +60,7 @@ spec:
             limits: { memory: 2Gi }
           securityContext:
             runAsNonRoot: true
+            seccompProfile: { type: RuntimeDefault }
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ ALL ] }

@@ -1,6 +1,18 @@
 # Run with: promtool test rules alerts.test.yaml
 rule_files: [ alerts.yaml ]
 tests:
+  - name: a gateway that stays away alerts, and a restart does not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="redflect",instance="gone"}', values: "1 0 0 0" }
+      - { series: 'up{job="redflect",instance="restarted"}', values: "1 1 1 0" }
+    alert_rule_test:
+      - alertname: RedflectUnreachable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: redflect, instance: gone }
+            exp_annotations: { summary: "Gateway gone cannot be scraped." }
+
   - name: a long outage alerts, and a short rescan or a pause does not
     interval: 1m
     input_series:
@@ -28,7 +40,7 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: { severity: warning, service: s, publisher: slow }
-            exp_annotations: { summary: "Changes of s take over five seconds to reach slow." }
+            exp_annotations: { summary: "Over 1% of the batches of s take over 2.5 s to reach slow." }
 
   - name: a publisher alerts while it is down
     interval: 1m
@@ -45,24 +57,24 @@ tests:
   - name: a growing queue alerts once for all gateways, and a long one that drains does not
     interval: 1m
     input_series:
-      - { series: 'redflect_queue_depth{queue="orders",instance="a"}', values: "100+50x30" }
-      - { series: 'redflect_queue_depth{queue="orders",instance="b"}', values: "100+50x30" }
-      - { series: 'redflect_queue_depth{queue="mail",instance="a"}', values: "9000-50x30" }
+      - { series: 'redflect_queue_depth{service="s",queue="orders",instance="a"}', values: "100+50x30" }
+      - { series: 'redflect_queue_depth{service="s",queue="orders",instance="b"}', values: "100+50x30" }
+      - { series: 'redflect_queue_depth{service="s",queue="mail",instance="a"}', values: "9000-50x30" }
     alert_rule_test:
       - alertname: RedflectQueueGrowing
         eval_time: 25m
         exp_alerts:
-          - exp_labels: { severity: warning, queue: orders }
+          - exp_labels: { severity: warning, service: s, queue: orders }
             exp_annotations: { summary: "Queue orders has grown for 15 minutes. Its workers are not keeping up." }
 
   - name: dead letters alert until they are gone
     interval: 1m
     input_series:
-      - { series: 'redflect_queue_failed{queue="orders"}', values: "0 2 2 2 0 0" }
+      - { series: 'redflect_queue_failed{service="s",queue="orders"}', values: "0 2 2 2 0 0" }
     alert_rule_test:
       - alertname: RedflectDeadLetters
         eval_time: 3m
         exp_alerts:
-          - exp_labels: { severity: warning, queue: orders }
+          - exp_labels: { severity: warning, service: s, queue: orders }
             exp_annotations: { summary: "Queue orders has failed messages. Inspect them, then `redflect queue redrive`." }
       - { alertname: RedflectDeadLetters, eval_time: 5m, exp_alerts: [] }

@@ -72,6 +72,7 @@ impl Progress {
         if extent.created != previous.created || extent.last < covered {
             return Err("it was replaced");
         }
+        // A 2.9 server's count of pending entries can stay above 0 for good, so this is the other way to be level.
         let drained = self.received >= extent.last || extent.first > extent.last;
         if drained {
             self.set_level(true);

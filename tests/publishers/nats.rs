@@ -10,7 +10,7 @@ use testkit::eventually_equal;
 use testkit::redis::{Redis, command};
 
 use crate::destination::{Destination, On, Retaining};
-use crate::{assert_refused, assert_works, live, publishing, run_on, with, with_properties};
+use crate::{assert_refused, assert_works, live, publishing, run_on, service, with, with_properties};
 
 pub(crate) struct Nats(Broker);
 
@@ -122,6 +122,33 @@ async fn a_bucket_larger_than_the_flow_control_window_is_listed_whole() {
     let _gateway = live(config.clone()).await;
     let output = run_on(&config, &["verify"]).await;
     assert_eq!(output.stdout, "test on out: 3000 topics compared, 0 missing, 0 different, 0 extra\n", "{output:?}");
+}
+
+#[tokio::test]
+async fn a_replica_finishes_its_listing_while_another_overwrites_keys() {
+    let (redis, broker) = start("").await;
+    redis.pipe((0..500).map(|index| command(&format!("SET k{index} 0")))).await;
+    let replica = |partition: &str| {
+        let mut config = publishing(&redis, broker.entry());
+        service(&mut config)["application"]["partition"] = partition.into();
+        live(config)
+    };
+    let _busy = replica("0/2").await;
+    let writes = async {
+        loop {
+            redis.pipe((0..40).map(|index| command(&format!("INCR k{index}")))).await;
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+    };
+    let starts = async {
+        for _ in 0..8 {
+            assert_eq!(replica("1/2").await.metric("redflect_publish_errors_total").await, 0.0);
+        }
+    };
+    tokio::select! {
+        () = starts => {}
+        () = writes => {}
+    }
 }
 
 #[tokio::test]

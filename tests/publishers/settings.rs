@@ -81,6 +81,15 @@ async fn a_missing_feature_says_how_to_get_it() {
     assert_invalid(json!({ "type": "kafka" }), json!({}), "build it with `--features kafka`").await;
 }
 
+#[cfg(not(feature = "nats"))]
+#[tokio::test]
+async fn a_hub_replica_says_which_feature_it_needs() {
+    let config =
+        json!({ "serviceName": "a", "serviceType": "NatsToHub", "config": { "application": { "bucket": "b" } } });
+    let output = crate::run_on(&config, &["check"]).await;
+    assert!(output.status == 2 && output.stderr.contains("build it with `--features nats`"), "{output:?}");
+}
+
 #[tokio::test]
 async fn webhook_mistakes_are_named() {
     let cases = [

@@ -10,7 +10,8 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
 use async_nats::jetstream::{Context, ErrorCode};
 use async_nats::{Message, Subject};
 use futures_util::StreamExt;
-use tokio::time::timeout;
+use futures_util::future::select_all;
+use tokio::time::{sleep, timeout};
 
 use super::keys::{subject_prefix, topic_of};
 use super::settings::Settings;
@@ -20,6 +21,9 @@ use crate::telemetry::with_causes;
 
 /// The header of a marker that stands for a removal.
 pub(super) const OPERATION: &str = "KV-Operation";
+const OVERLAPPING_REQUESTS: u32 = 12;
+/// How often a listing follows the end of a bucket that is being written.
+const MAX_EXTENSIONS: u32 = 8;
 
 pub(crate) fn metadata<'a>(message: &'a Message) -> Metadata<impl Fn(&'static str) -> Option<&'a str>> {
     Metadata(|name| message.headers.as_ref()?.get(name).map(HeaderValue::as_str))
@@ -97,14 +101,24 @@ impl<'a> Bucket<'a> {
     /// The newest message of every key, then each new one, in order. Also returns the consumer as it
     /// began.
     pub(crate) async fn watch(&self, headers_only: bool) -> Result<(Ordered, Info), PublishError> {
-        let config = OrderedConfig {
-            deliver_subject: self.jetstream.client().new_inbox(),
-            filter_subject: format!("{}>", subject_prefix(&self.settings.bucket)),
-            deliver_policy: DeliverPolicy::LastPerSubject,
-            headers_only,
-            ..Default::default()
-        };
-        let consumer = self.stream.create_consumer(config).await.map_err(|error| self.unreadable(&error))?;
+        // A cluster may place a consumer on a server that is down, and then never answers. While one may
+        // be down, requests overlap and the first answer counts. A spare consumer expires by itself.
+        let mut peers = self.stream.cached_info().cluster.iter().flat_map(|cluster| &cluster.replicas);
+        let requests = if peers.all(|peer| peer.current && !peer.offline) { 1 } else { OVERLAPPING_REQUESTS };
+        let requests = (0..requests).map(|request| {
+            Box::pin(async move {
+                sleep(self.settings.timeout * request / OVERLAPPING_REQUESTS).await;
+                let config = OrderedConfig {
+                    deliver_subject: self.jetstream.client().new_inbox(),
+                    filter_subject: format!("{}>", subject_prefix(&self.settings.bucket)),
+                    deliver_policy: DeliverPolicy::LastPerSubject,
+                    headers_only,
+                    ..Default::default()
+                };
+                self.stream.create_consumer(config).await
+            })
+        });
+        let consumer = select_all(requests).await.0.map_err(|error| self.unreadable(&error))?;
         let info = consumer.cached_info().clone();
         Ok((consumer.messages().await.map_err(|error| self.unreadable(&error))?, info))
     }
@@ -116,11 +130,24 @@ impl<'a> Bucket<'a> {
 
     pub(super) async fn list(&self, service: &str, listing: &mut Listing<'_>) -> Result<(), PublishError> {
         let (mut messages, Info { num_pending: mut pending, .. }) = self.watch(!listing.wants_values()).await?;
-        while pending > 0 {
-            let next = timeout(self.settings.timeout, messages.next()).await.ok().flatten();
-            let message = next.ok_or_else(|| self.settings.failure("its listing stalled"))?;
-            let message = message.map_err(|error| self.unreadable(&error))?;
-            pending = message.info().map_err(|error| self.unreadable(&*error))?.pending;
+        // A 2.9 server's count of pending messages drifts when keys are overwritten, and may never reach
+        // 0. Sequences do not, but an overwritten key moves past the end, so that is looked up again.
+        let (mut end, mut extensions) = (self.stream.cached_info().state.last_sequence, 0);
+        let mut done = pending == 0;
+        while !done {
+            let message = match timeout(self.settings.timeout, messages.next()).await {
+                Ok(Some(message)) => message.map_err(|error| self.unreadable(&error))?,
+                // The last message has been purged.
+                Err(_) if pending == 0 => break,
+                _ => return Err(self.settings.failure("its listing stalled")),
+            };
+            let info = message.info().map_err(|error| self.unreadable(&*error))?;
+            pending = info.pending;
+            if info.stream_sequence >= end && pending > 0 && extensions < MAX_EXTENSIONS {
+                end = self.stream.get_info().await.map_err(|error| self.unreadable(&error))?.state.last_sequence;
+                extensions += 1;
+            }
+            done = info.stream_sequence >= end;
             let metadata = metadata(&message);
             if !is_removal(&message)
                 && let Some(key) = metadata.key_for(service)

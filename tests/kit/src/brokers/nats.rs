@@ -42,6 +42,7 @@ impl Client {
 
     /// All that the bucket holds, oldest first. A key is turned back into a path, with `=XX` decoded.
     pub async fn records(mut self, bucket: &str) -> io::Result<Vec<Record>> {
+        let end = self.request(&format!("$JS.API.STREAM.INFO.KV_{bucket}"), "").await?["state"]["last_seq"].as_u64();
         let config = json!({ "deliver_subject": format!("{}.data", self.inbox), "ack_policy": "none" });
         let request = json!({ "stream_name": format!("KV_{bucket}"), "config": config }).to_string();
         let consumer = self.request(&format!("$JS.API.CONSUMER.CREATE.KV_{bucket}"), &request).await?;
@@ -50,7 +51,9 @@ impl Client {
         while !done {
             let Message { subject, reply, headers, payload } = self.receive().await?;
             let parts: Vec<_> = reply.split('.').collect();
-            done = parts[if parts.len() == 9 { 8 } else { 10 }] == "0";
+            let (sequence, pending) = if parts.len() == 9 { (parts[5], parts[8]) } else { (parts[7], parts[10]) };
+            // A 2.9 server's count can stay above 0 for good, once a key is overwritten during the reading.
+            done = pending == "0" || sequence.parse().ok() > end;
             let topic = path_of(subject.splitn(3, '.').nth(2).unwrap());
             let payload = (!headers.contains_key("KV-Operation")).then_some(payload);
             records.push(Record { topic, payload, metadata: headers });
