@@ -1,6 +1,6 @@
 //! The settings of a `NatsToHub` service.
 
-use super::reflector::Activity;
+use super::service::read_paused;
 use super::{ConfigError, Node};
 
 #[derive(Clone, PartialEq)]
@@ -16,7 +16,7 @@ impl FollowerConfig {
         config.allow_only(&["state", "application", "sharedConfigName"])?;
         let bucket: Option<String> = application.section("bucket").read()?;
         Ok(Self {
-            paused: config.section("state").read::<Option<Activity>>()? == Some(Activity::Paused),
+            paused: read_paused(config)?,
             bucket: bucket.ok_or_else(|| application.error("`bucket` is missing; add it"))?,
             application,
         })

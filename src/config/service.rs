@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{ConfigError, FollowerConfig, Name, Node, Parsed, Publishers, ReflectorConfig, suggest};
+use super::{
+    ConfigError, FollowerConfig, Name, Node, Parsed, Publishers, QueueConfig, QueuesConfig, RecordSink,
+    ReflectorConfig, suggest,
+};
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -17,6 +20,7 @@ pub(crate) struct Service {
 pub(crate) enum ServiceKind {
     Follower(FollowerConfig),
     Reflector(Box<ReflectorConfig>),
+    Queues(Box<QueuesConfig>),
 }
 
 impl Service {
@@ -30,6 +34,7 @@ impl Service {
                 let (prefix, publishers) = (&config.origin.prefix, config.publishers.join(", "));
                 format!("keys {} of {} -> {prefix}** on {publishers}", patterns.join(", "), config.endpoint)
             }
+            ServiceKind::Queues(config) => config.summary(),
         }
     }
 
@@ -39,6 +44,10 @@ impl Service {
             _ => None,
         }
     }
+
+    pub(crate) fn queues(&self) -> &[QueueConfig] {
+        if let ServiceKind::Queues(config) = &self.kind { &config.queues } else { &[] }
+    }
 }
 
 #[derive(Deserialize)]
@@ -46,6 +55,19 @@ enum ServiceType {
     NatsToHub,
     #[serde(alias = "RedisToDiffusion")]
     RedisToTopics,
+    RedisQueues,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Activity {
+    Active,
+    Paused,
+}
+
+/// Whether the `state` in a service's `config` is `PAUSED`.
+pub(super) fn read_paused(config: &Node) -> Result<bool, ConfigError> {
+    Ok(config.section("state").read::<Option<Activity>>()? == Some(Activity::Paused))
 }
 
 #[derive(Deserialize)]
@@ -59,15 +81,12 @@ struct Header {
     _config: Option<IgnoredAny>,
 }
 
-pub(super) fn read_services(
-    nodes: &[Node],
-    shared: &Node,
-    publishers: &Publishers,
-) -> Result<Vec<Service>, ConfigError> {
-    let shared = read_shared(shared)?;
+pub(super) fn read_services(nodes: &[Node], root: &Node, publishers: &Publishers) -> Result<Vec<Service>, ConfigError> {
+    let shared = read_shared(&root.section("sharedConfigs"))?;
+    let records = RecordSink::read(&root.section("edr"))?;
     let mut services: Vec<Service> = Vec::new();
     for node in nodes {
-        let service = read_service(node, &shared)?;
+        let service = read_service(node, &shared, records.as_ref())?;
         if services.iter().any(|earlier| earlier.name == service.name) {
             return Err(node.section("serviceName").error("another service has this name; choose a different one"));
         }
@@ -80,10 +99,20 @@ pub(super) fn read_services(
         }
         services.push(service);
     }
+    check_queue_names(&services)?;
     Ok(services)
 }
 
-fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, ConfigError> {
+/// Routes and grants name a queue without its service.
+fn check_queue_names(services: &[Service]) -> Result<(), ConfigError> {
+    let mut names = std::collections::HashSet::new();
+    match services.iter().flat_map(Service::queues).find(|queue| !names.insert(&queue.name)) {
+        Some(queue) => Err(queue.node.section("name").error("another queue has this name; choose a different one")),
+        None => Ok(()),
+    }
+}
+
+fn read_service(node: &Node, shared: &[(String, Node)], records: Option<&RecordSink>) -> Result<Service, ConfigError> {
     let header: Header = node.read()?;
     let name = header.service_name.0.0;
     let config = node.section("config");
@@ -100,6 +129,9 @@ fn read_service(node: &Node, shared: &[(String, Node)]) -> Result<Service, Confi
         ServiceType::NatsToHub => ServiceKind::Follower(FollowerConfig::read(&config, application)?),
         ServiceType::RedisToTopics => {
             ServiceKind::Reflector(Box::new(ReflectorConfig::read(&name, &config, &application)?))
+        }
+        ServiceType::RedisQueues => {
+            ServiceKind::Queues(Box::new(QueuesConfig::read(&config, &application, records.cloned())?))
         }
     };
     Ok(Service { name, kind, node: config })

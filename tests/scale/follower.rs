@@ -76,8 +76,13 @@ async fn clients_see_redis_after_random_commands() {
 }
 
 #[tokio::test]
-async fn a_replica_that_starts_under_writes_gets_a_large_bucket_whole() {
-    let (redis, nats) = (Redis::start().await, Broker::nats("").await);
+async fn a_replica_that_may_only_read_and_starts_under_writes_gets_a_large_bucket_whole() {
+    let allowed = ["$JS.API.STREAM.INFO.*", "$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.DELETE.>", "$JS.FC.>"];
+    let reader = json!({ "user": "reader", "password": "x", "permissions": { "publish": allowed } });
+    let users = format!("authorization {{ users: [ {{ user: all, password: x }}, {reader} ] }}\nno_auth_user: all");
+    let (redis, nats) = (Redis::start().await, Broker::nats(&users).await);
+    let mut config = following(&[]);
+    config["services"][0]["config"]["application"]["url"] = format!("nats://reader:x@{}", nats.address()).into();
     redis.pipe((0..5000).map(|index| command(&format!("SETRANGE k:{index} 1000 v")))).await;
     let _writer = live_writer(&redis.uri(), "0/1", &nats).await;
     let writes = async {
@@ -87,7 +92,7 @@ async fn a_replica_that_starts_under_writes_gets_a_large_bucket_whole() {
         }
     };
     let edge = tokio::select! {
-        edge = live(following(slice::from_ref(&nats))) => edge,
+        edge = live(config) => edge,
         () = writes => unreachable!(),
     };
     assert_eq!(edge.service().await["topics"], 5000);
