@@ -114,6 +114,14 @@ fn the_alerts_pass_their_unit_tests_and_each_has_one() {
     }
 }
 
+/// By the source, since some metrics appear only once what they count has happened.
+#[test]
+fn the_manual_names_every_metric_and_no_other() {
+    let files = fs::read_dir("src/telemetry").unwrap();
+    let source: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    assert_eq!(metric_names(&source), metric_names(include_str!("../docs/operations.md")));
+}
+
 #[tokio::test]
 async fn prometheus_scrapes_metrics_that_serve_the_dashboard_and_the_alerts() {
     let mut stack = Stack::start().await;
@@ -139,11 +147,6 @@ async fn prometheus_scrapes_metrics_that_serve_the_dashboard_and_the_alerts() {
     let (text, file) = (stack.gateway.text("/metrics").await, stack.directory.path().join("metrics"));
     fs::write(&file, &text).unwrap();
     promtool(&["check", "metrics"], File::open(file).unwrap());
-    let manual =
-        fs::read_to_string("docs/operations.md").unwrap() + &fs::read_to_string("docs/queues.md").unwrap_or_default();
-    for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
-    }
 
     stack.wait_for_data(r#"ALERTS{alertname="RedflectDeadLetters",service="work",queue="jobs"}"#).await;
     stack.redis.process.kill();
