@@ -10,6 +10,8 @@ mod config;
 mod control;
 mod endpoint;
 mod fault;
+#[cfg_attr(not(feature = "nats"), path = "follower/absent.rs")]
+mod follower;
 mod gateway;
 mod grant;
 mod http;

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{
-    ConfigError, Name, Node, Parsed, Publishers, QueueConfig, QueuesConfig, RecordSink, ReflectorConfig, suggest,
+    ConfigError, FollowerConfig, Name, Node, Parsed, Publishers, QueueConfig, QueuesConfig, RecordSink,
+    ReflectorConfig, suggest,
 };
 
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub(crate) struct Service {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum ServiceKind {
+    Follower(FollowerConfig),
     Reflector(Box<ReflectorConfig>),
     Queues(Box<QueuesConfig>),
 }
@@ -25,6 +27,7 @@ impl Service {
     /// One line on what the service does, with nothing secret in it.
     pub(crate) fn summary(&self) -> String {
         match &self.kind {
+            ServiceKind::Follower(config) => format!("NATS bucket {} -> hub", config.bucket),
             ServiceKind::Reflector(config) => {
                 let patterns: Vec<_> =
                     config.filter.include.iter().map(|pattern| format!("{:?}", pattern.as_str())).collect();
@@ -49,6 +52,7 @@ impl Service {
 
 #[derive(Deserialize)]
 enum ServiceType {
+    NatsToHub,
     #[serde(alias = "RedisToDiffusion")]
     RedisToTopics,
     RedisQueues,
@@ -122,6 +126,7 @@ fn read_service(node: &Node, shared: &[(String, Node)], records: Option<&RecordS
         application = application.merged_over(defaults)?;
     }
     let kind = match header.service_type {
+        ServiceType::NatsToHub => ServiceKind::Follower(FollowerConfig::read(&config, application)?),
         ServiceType::RedisToTopics => {
             ServiceKind::Reflector(Box::new(ReflectorConfig::read(&name, &config, &application)?))
         }

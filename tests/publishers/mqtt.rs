@@ -66,6 +66,30 @@ async fn a_frozen_broker_is_reported_and_caught_up() {
     assert_eq!(gateway.metric("redflect_publishes_rejected_total").await, 0.0);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_frozen_broker_costs_bounded_memory_and_delays_nobody() {
+    let (redis, broker) = start("").await;
+    let mut config = publishing(&redis, with(broker.entry(), json!({ "timeoutSeconds": 300 })));
+    crate::service(&mut config)["publishers"] = json!(["hub", "out"]);
+    let gateway = live(config).await;
+    let peak_megabytes = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.process.id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    };
+    let before = peak_megabytes();
+    broker.0.0.process.signal("STOP");
+    // 400 MB in all. The hub takes each value before the next is written, so that none is skipped.
+    for round in 1..=500 {
+        redis.run(&format!("SETRANGE k{} 800000 {round}", round % 4)).await;
+        eventually_equal(json!(round), async || gateway.service().await["publishers"][0]["published"].take()).await;
+    }
+    assert_eq!(gateway.service().await["publishers"][1]["owedKeys"], 4);
+    assert!(peak_megabytes() - before < 200, "from {before} to {} MB", peak_megabytes());
+    broker.0.0.process.signal("CONT");
+    broker.wait_until_equal(&redis, &gateway).await;
+}
+
 #[tokio::test]
 async fn topics_that_are_too_deep_too_long_or_forbidden_block_nothing() {
     let rules = tempfile::NamedTempFile::new().unwrap();
