@@ -44,6 +44,19 @@ struct Line<'a> {
     duration_ms: f64,
 }
 
+/// Recorded when it is dropped, so that a write whose caller has hung up leaves a record too.
+pub(crate) struct Operation<'a> {
+    recorder: &'a Recorder,
+    started: Instant,
+    pub(crate) record: Record<'a>,
+}
+
+impl Drop for Operation<'_> {
+    fn drop(&mut self) {
+        self.recorder.record(self.started, std::mem::take(&mut self.record));
+    }
+}
+
 pub(crate) struct Recorder {
     service: String,
     sink: Option<RecordSink>,
@@ -57,6 +70,10 @@ impl Recorder {
     pub(crate) fn new(service: &str, sink: Option<RecordSink>) -> Self {
         let (unwritten, added, warnings) = Default::default();
         Self { service: service.to_owned(), sink, unwritten, added, dropped: dropped_records(service), warnings }
+    }
+
+    pub(crate) fn begin<'a>(&'a self, record: Record<'a>) -> Operation<'a> {
+        Operation { recorder: self, started: Instant::now(), record: Record { outcome: "abandoned", ..record } }
     }
 
     pub(crate) fn record(&self, started: Instant, record: Record<'_>) {

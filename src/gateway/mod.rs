@@ -123,6 +123,7 @@ impl Gateway {
         });
         if drained.await.is_err() {
             warn!("shutdownTimeoutSeconds has passed; stopping with work unfinished");
+            running.tasks.abort().await;
             self.hub.close();
         }
         Ok(())

@@ -12,6 +12,8 @@ use tracing::warn;
 
 use crate::control::ServiceControl;
 
+const ABORT_TIMEOUT: Duration = Duration::from_millis(500);
+
 pub(super) struct Tasks {
     by_service: HashMap<String, Task>,
     draining: CancellationToken,
@@ -49,6 +51,12 @@ impl Tasks {
         }))
         .await;
         self.by_service.retain(|name, _| !names.contains(name));
+    }
+
+    /// Drops every service's work, and gives it a moment to log what is lost. A publisher that blocks
+    /// its thread cannot be dropped.
+    pub(super) async fn abort(&mut self) {
+        let _ = timeout(ABORT_TIMEOUT, join_all(self.by_service.values_mut().map(|task| task.work.shutdown()))).await;
     }
 
     pub(super) async fn ended(&mut self) {

@@ -29,9 +29,12 @@ impl Gate {
     }
 
     pub(super) fn set_mode(&mut self, mode: Mode) {
-        if !(mode == Mode::Quiescing && self.mode == Mode::Disabled) {
-            self.mode = mode;
-        }
+        self.mode = mode;
+    }
+
+    /// Closed, with nothing out.
+    pub(super) fn is_idle(&self) -> bool {
+        self.mode != Mode::Enabled && self.receipts.is_empty()
     }
 
     /// How many more deliveries may go out.
@@ -75,7 +78,8 @@ mod tests {
                 }
                 prop_assert!(gate.receipts().len() <= 3);
                 prop_assert!(gate.mode() != Mode::Quiescing || !gate.receipts().is_empty());
-                prop_assert!(before != Mode::Disabled || step == 0 || gate.mode() == Mode::Disabled);
+                prop_assert!(before == Mode::Enabled || step == 0 || gate.mode() != Mode::Enabled);
+                prop_assert!(step != 1 || (gate.mode() == Mode::Disabled) == gate.receipts().is_empty());
             }
         }
     }

@@ -72,11 +72,30 @@ impl Entry {
     }
 }
 
+type Line = watch::Sender<VecDeque<Arc<Entry>>>;
+
+/// A caller's place in the line. One who leaves takes along a message that is neither buffered nor
+/// sent, or else retries during an outage would pile up there until the next attempt.
+struct Place<'a> {
+    line: &'a Line,
+    entry: &'a Arc<Entry>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.line.send_if_modified(|line| {
+            let is_idle = matches!(*self.entry.progress.lock(), Progress { room: None, attempts: 0, .. });
+            let position = is_idle.then(|| line.iter().rposition(|entry| Arc::ptr_eq(entry, self.entry)));
+            position.flatten().and_then(|position| line.remove(position)).is_some()
+        });
+    }
+}
+
 pub(super) struct Intake {
     context: Arc<Context>,
     pub(super) keys: KeySet,
     /// As long as the callers who wait, plus the buffer.
-    line: watch::Sender<VecDeque<Arc<Entry>>>,
+    line: Line,
     /// Changed and read under the line's lock.
     closed: AtomicBool,
     wake: Notify,
@@ -103,6 +122,7 @@ impl Intake {
             return Err(entry.giving_up(Cause::Unavailable, "the service is stopping"));
         }
         self.wake.notify_one();
+        let _place = Place { line: &self.line, entry: &entry };
 
         let (service, mut outage) = (&self.context.service, self.outage.subscribe());
         let cannot_wait = outage.wait_for(|outage| outage.is_some() && service.buffer.is_some());
@@ -111,7 +131,9 @@ impl Intake {
             Ok(answer) = &mut answer => return answer,
             _ = timeout(service.patience, cannot_wait) => {}
         }
-        let is_buffered = service.buffer.as_ref().is_some_and(|buffer| self.buffer(&entry, buffer));
+        // The buffer is about to die with the service.
+        let is_stopping = service.stopping.is_cancelled();
+        let is_buffered = service.buffer.as_ref().is_some_and(|buffer| !is_stopping && self.buffer(&entry, buffer));
         answer.close();
         if let Ok(answer) = answer.try_recv() {
             return answer;
@@ -120,8 +142,12 @@ impl Intake {
             return Ok(Submitted::Buffered);
         }
         let why = self.outage.borrow().clone().unwrap_or_else(|| "Redis has not answered".into());
-        let full = if service.buffer.is_some() { ", and the buffer is full (whenUnavailable.maxBytes)" } else { "" };
-        Err(entry.giving_up(Cause::Unavailable, &format!("{why}{full}")))
+        let unbuffered = match service.buffer {
+            None => "",
+            Some(_) if is_stopping => ", and the service is stopping",
+            Some(_) => ", and the buffer is full (whenUnavailable.maxBytes)",
+        };
+        Err(entry.giving_up(Cause::Unavailable, &format!("{why}{unbuffered}")))
     }
 
     fn buffer(&self, entry: &Entry, buffer: &Arc<Semaphore>) -> bool {
@@ -145,6 +171,7 @@ impl Intake {
     }
 
     pub(super) async fn run(&self) {
+        let _writing = Writing(self);
         let (mut backoff, mut spent_marks) = (Backoff::default(), Vec::new());
         loop {
             let batch = self.next_batch();
@@ -216,7 +243,11 @@ impl Intake {
     /// Returns the entry's mark if nothing can repeat it. An attempt that went unanswered could still
     /// be on its way, so after one the mark is left to expire.
     fn finish(&self, entry: &Entry, answer: Answer) -> Option<String> {
-        let Progress { reply, room, attempts } = std::mem::take(&mut *entry.progress.lock());
+        // The attempts stay, for a caller who is giving up just now.
+        let (reply, room, attempts) = {
+            let mut progress = entry.progress.lock();
+            (progress.reply.take(), progress.room.take(), progress.attempts)
+        };
         self.context.metrics.submitted.increment((answer == Ok(Submitted::Stored)).into());
         if let (Err(fault), Some(_)) = (&answer, room) {
             warn!(queue = self.context.name, "a buffered message is dropped: {fault}");
@@ -253,10 +284,13 @@ impl Intake {
     }
 }
 
-impl Drop for Intake {
+/// Says what is lost when the writing ends. A request may keep the intake itself alive until the exit.
+struct Writing<'a>(&'a Intake);
+
+impl Drop for Writing<'_> {
     fn drop(&mut self) {
-        if let (count @ 1.., _) = self.buffered() {
-            error!(queue = self.context.name, count, "buffered messages never reached Redis, and are lost");
+        if let (count @ 1.., _) = self.0.buffered() {
+            error!(queue = self.0.context.name, count, "buffered messages never reached Redis, and are lost");
         }
     }
 }

@@ -55,11 +55,11 @@ impl Leases {
 
     /// If the reply is lost, what was claimed comes back when its leases run out.
     pub(super) async fn claim(&self, count: usize) -> Result<Claim, Fault> {
-        // A receipt is all that it takes to settle a message, so it must not be guessable.
-        let (count, token) = (count.to_string(), Uuid::new_v4().simple().to_string());
+        // A receipt is all that it takes to settle a message, so it must not follow from the id, which is logged.
+        let (count, [token, id_prefix]) = (count.to_string(), [(); 2].map(|()| Uuid::new_v4().simple().to_string()));
         let call = self
             .keys
-            .call(&self.keys.scripts.claim, [count.as_bytes(), token.as_bytes()])
+            .call(&self.keys.scripts.claim, [&count, &token, &id_prefix].map(String::as_bytes))
             .with_reply_limit(CLAIM_LIMIT);
         parsed(self.router.call(&call).await?.view(), |reply| {
             reply.array()?;

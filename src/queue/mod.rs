@@ -103,16 +103,16 @@ impl Queue {
     }
 
     pub(crate) async fn submit(&self, submission: Submission<'_>, caller: &str) -> Result<Submitted, Fault> {
-        let started = Instant::now();
+        let (queue, size) = (Some(self.context.name.as_str()), submission.body.len());
+        let record = Record { queue, command: "submit", caller, size, ..Record::default() };
+        let mut operation = self.context.service.recorder.begin(record);
         let submit = async {
             let intake = self.intake.as_ref().ok_or_else(|| self.lacks("has no sinkList, so it takes no messages"))?;
             self.context.require_open()?;
             intake.submit(Marked::new(&submission, self.to_stream, caller)?).await
         };
         let result = submit.await;
-        let outcome = result.as_ref().map_or_else(|fault| fault.cause.code(), |submitted| submitted.name());
-        let size = submission.body.len();
-        self.context.record(started, Record { command: "submit", caller, outcome, size, ..Record::default() });
+        operation.record.outcome = result.as_ref().map_or_else(|fault| fault.cause.code(), |it| it.name());
         result
     }
 
@@ -189,9 +189,9 @@ impl Queue {
 
     async fn keep_up(&self) {
         loop {
-            let is_disabled = self.context.gate.borrow().mode() == Mode::Disabled;
+            let is_idle = self.context.gate.borrow().is_idle();
             let upkeep = async {
-                OptionFuture::from(self.consumer.as_ref().filter(|_| !is_disabled).map(Consumer::sweep))
+                OptionFuture::from(self.consumer.as_ref().filter(|_| !is_idle).map(Consumer::sweep))
                     .await
                     .transpose()?;
                 self.survey().await.map(drop)
@@ -206,7 +206,7 @@ impl Queue {
     /// Resolves once none of this gateway's deliveries is out.
     async fn settled(&self) {
         let mut gate = self.context.gate.subscribe();
-        _ = gate.wait_for(|gate| gate.receipts().is_empty() || gate.mode() == Mode::Disabled).await;
+        _ = gate.wait_for(|gate| gate.receipts().is_empty()).await;
     }
 
     fn buffered(&self) -> (usize, usize) {

@@ -131,14 +131,11 @@ impl Store {
         operation: impl Future<Output = Result<T, Fault>>,
         size: impl FnOnce(Option<&T>) -> usize,
     ) -> Result<T, Fault> {
-        let started = Instant::now();
+        let mut recorded = self.recorder.begin(Record { command, caller, ..Record::default() });
         let result = operation.await;
         let outcome = result.as_ref().map_or_else(|fault| fault.cause.code(), |_| "ok");
         store_operations(&self.service, outcome).increment(1);
-        self.recorder.record(
-            started,
-            Record { command, caller, outcome, size: size(result.as_ref().ok()), ..Record::default() },
-        );
+        (recorded.record.outcome, recorded.record.size) = (outcome, size(result.as_ref().ok()));
         result
     }
 }

@@ -152,3 +152,30 @@ async fn the_acl_in_the_manual_is_enough() {
         assert_eq!(redis.query::<Vec<redis::Value>>("ACL LOG").await, []);
     }
 }
+
+#[tokio::test]
+async fn a_disabled_queue_too_waits_for_settles_at_a_stop() {
+    let redis = Redis::start().await;
+    let mut gateway = start(&redis, list_queue(json!({}))).await;
+    submit(&gateway, "a").await;
+    let message = next(&gateway).await;
+    gateway.post("/v1/admin/queues/q/disable").await;
+    gateway.process.signal("TERM");
+    eventually_equal(503, async || gateway.get("/readyz").await.0).await;
+    assert_eq!(settle(&gateway, &message, "success").await, "settled");
+    assert!(gateway.process.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn a_write_whose_caller_hangs_up_leaves_a_record() {
+    let redis = Redis::start().await;
+    let config =
+        serving(&redis.uri(), json!({ "name": "q", "sinkList": "q" }), json!({ "store": { "enabled": true } }));
+    let gateway = start_on(merged(config, json!({ "edr": { "stdout": true } }))).await;
+    redis.run("CLIENT PAUSE 60000 WRITE").await;
+    tokio::select! {
+        answer = send(gateway.request(Method::PUT, "/v1/store/jobs/keys/k")) => panic!("{answer:?}"),
+        () = wait_until_blocked(&redis) => {}
+    }
+    gateway.process.wait_for_log(r#""command":"put","caller":"anonymous","outcome":"abandoned""#).await;
+}

@@ -298,3 +298,30 @@ async fn a_command_that_the_acl_denies_midway_loses_nothing() {
     assert_eq!(settle(&gateway, &message, "success").await, "failed");
     assert_eq!(list(&redis, "working").await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_message_that_another_client_takes_back_reaches_a_final_list_once() {
+    let redis = Redis::start().await;
+    let gateway = start(&redis, list_queue(json!({}))).await;
+    submit(&gateway, "a").await;
+    let message = next(&gateway).await;
+    let (id, token) = message["receipt"].as_str().unwrap().split_once('.').unwrap();
+    assert!(!id.contains(token), "the id gives the receipt away");
+    redis.run("LMOVE {q}:working {q}:new RIGHT RIGHT").await;
+    settle(&gateway, &message, "success").await;
+    settle(&gateway, &next(&gateway).await, "success").await;
+    assert_eq!(list(&redis, "done").await, ["a"]);
+    only_keys(&redis, &["{q}:done"]).await;
+}
+
+#[tokio::test]
+async fn a_new_message_settles_behind_a_backlog_of_retries() {
+    let redis = Redis::start().await;
+    let gateway = start(&redis, list_queue(json!({ "retryDelays": ["1h"] }))).await;
+    redis.run("LPUSH {q}:new a b c d").await;
+    for outcome in ["retry", "retry", "retry", "success"] {
+        assert_eq!(settle(&gateway, &next(&gateway).await, outcome).await, "settled");
+    }
+    assert_eq!(list(&redis, "working").await, ["a", "b", "c"]);
+    assert_eq!(list(&redis, "done").await, ["d"]);
+}

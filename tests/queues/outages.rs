@@ -163,3 +163,27 @@ async fn lists_in_different_slots_of_what_turns_out_to_be_a_cluster_are_refused_
     assert!(status == 422 && body["error"]["message"].as_str().unwrap().contains("one hash tag"), "{body}");
     assert!(gateway.wait_for_state("stale").await["reason"].as_str().unwrap().contains("one hash tag"));
 }
+
+#[tokio::test]
+async fn a_stopping_service_buffers_nothing_more() {
+    let mut redis = Redis::start().await;
+    let gateway = start_with(&redis, json!({ "strategy": "buffer" })).await;
+    submit(&gateway, "out").await;
+    next(&gateway).await;
+    redis.process.kill();
+    gateway.process.signal("TERM");
+    eventually_equal(503, async || gateway.get("/readyz").await.0).await;
+    let (status, body) = send(submitting(&gateway, "late")).await;
+    assert!(status == 503 && body["error"]["message"].as_str().unwrap().contains("stopping"), "{body}");
+}
+
+#[tokio::test]
+async fn resending_for_a_missing_replica_stores_once_however_short_the_idempotency_window() {
+    let redis = Redis::start().await;
+    let queue = json!({ "name": "q", "sinkList": "{q}:new", "idempotencyWindowSeconds": 1 });
+    let settings = json!({ "minReplicas": 1, "whenUnavailable": { "timeoutSeconds": 4 } });
+    let gateway = start_on(serving(&format!("{}?timeout=3s", redis.uri()), queue, settings)).await;
+    assert_eq!(submit(&gateway, "a").await, "503 uncertain");
+    assert!(redis.command_statistic("wait", "calls").await > 1, "the message was not sent again");
+    assert_eq!(list(&redis, "new").await, ["a"]);
+}

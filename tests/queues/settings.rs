@@ -27,6 +27,13 @@ fn each_mistake_is_named_by_its_path_with_the_fix() {
             "queues[1].name",
             "different",
         ),
+        (
+            application(
+                json!({ "queues": [list_queue(json!({})), list_queue(json!({ "name": "r", "sourceList": "r" }))] }),
+            ),
+            "queues[1].processingList",
+            "a list of its own",
+        ),
         (application(json!({ "store": { "keyFilter": "a*" } })), "store.enabled", "true or false"),
         (application(json!({ "whenUnavailable": { "maxBytes": 1 } })), "whenUnavailable.maxBytes", "strategy: buffer"),
         (

@@ -2,7 +2,7 @@
 -- then new ones.
 
 local keys = queue.keys
-local wanted, token = tonumber(ARGV[2]), ARGV[3]
+local wanted, token, id_prefix = tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local taken, size = {}, 0
 
 local function has_room()
@@ -55,7 +55,7 @@ for _, id in ipairs(redis.call('ZRANGE', keys.waiting, '-inf', queue.now, 'BYSCO
   end
 end
 while has_room() do
-  local id, body, bytes = messages.take(string.format('%s%02x', token, #taken), grant_first)
+  local id, body, bytes = messages.take(string.format('%s%02x', id_prefix, #taken), grant_first)
   if not id then
     break
   end

@@ -36,8 +36,8 @@ function leases.postpone(id, token, due)
   redis.call('ZREM', keys.leases, id .. '.' .. token)
 end
 
-function leases.finish(id, token, destination)
-  messages.finish(id, destination)
+function leases.finish(id, deliveries, token, destination)
+  messages.finish(id, destination, deliveries)
   messages.forget(id)
   redis.call('ZREM', keys.leases, id .. '.' .. token)
   redis.call('ZREM', keys.waiting, id)
@@ -46,7 +46,8 @@ end
 -- Follows a delivery that failed at the time `since`. Returns whether there is to be another, which
 -- is also so when the error list cannot take the message.
 function leases.fail(id, deliveries, token, since)
-  if keys.error and deliveries >= queue.deliveries and not queue.attempt(leases.finish, id, token, keys.error) then
+  local is_spent = keys.error and deliveries >= queue.deliveries
+  if is_spent and not queue.attempt(leases.finish, id, deliveries, token, keys.error) then
     leases.dead_letters = leases.dead_letters + 1
     return false
   end

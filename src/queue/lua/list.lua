@@ -41,15 +41,26 @@ end
 
 function list.touch() end
 
-function list.finish(id, destination)
-  local body = redis.call('HGET', keys.records, body_field(id))
+-- Messages mostly finish oldest first, and so are sought from the tail. Behind a long wait for
+-- retries, a new one is much nearer the head.
+local is_backlogged
+local function direction(deliveries)
+  if is_backlogged == nil then
+    is_backlogged = redis.call('ZCARD', keys.waiting) > redis.call('ZCARD', keys.leases)
+  end
+  return is_backlogged and deliveries <= 1 and 1 or -1
+end
+
+-- A message that another client has taken off the processing list is that client's now.
+function list.finish(id, destination, deliveries)
+  local body, from = redis.call('HGET', keys.records, body_field(id)), direction(deliveries)
   if not body then
     return
   end
-  if destination then
+  if destination and redis.call('LPOS', keys.processing, body, 'RANK', from) then
     redis.call('LPUSH', destination, body)
   end
-  redis.call('LREM', keys.processing, -1, body)
+  redis.call('LREM', keys.processing, from, body)
 end
 
 function list.forget(id)

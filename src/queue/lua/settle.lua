@@ -2,19 +2,19 @@
 
 local keys = queue.keys
 
-local function finish(id, token, role)
+local function finish(role, id, deliveries, token)
   queue.expect({ role })
-  leases.finish(id, token, keys[role])
+  leases.finish(id, deliveries, token, keys[role])
 end
 
 local outcomes = {}
 
-function outcomes.success(id, _, token)
-  finish(id, token, 'success')
+function outcomes.success(...)
+  finish('success', ...)
 end
 
-function outcomes.error(id, _, token)
-  finish(id, token, 'error')
+function outcomes.error(...)
+  finish('error', ...)
 end
 
 function outcomes.retry(id, deliveries, token)
