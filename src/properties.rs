@@ -92,6 +92,14 @@ pub(crate) struct Origin {
     pub(crate) properties: TopicProperties,
 }
 
+impl Origin {
+    /// Whether the two services could write the same topic.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let nested = self.prefix.starts_with(&other.prefix) || other.prefix.starts_with(&self.prefix);
+        nested && self.partition.overlaps(&other.partition.slots())
+    }
+}
+
 impl Default for Origin {
     /// Stands in where a publisher's settings are checked without a service.
     fn default() -> Self {

@@ -1,10 +1,11 @@
 //! Outgoing HTTP: a client, and signed POSTs to a user's endpoint.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::hmac;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
 use serde::Deserialize;
@@ -13,6 +14,9 @@ use crate::config::{Bounded, ConfigError, Node};
 use crate::secret::Secret;
 use crate::telemetry::with_causes;
 use crate::tls::{TlsFiles, Verify};
+
+/// The least time between two readings of a webhook's TLS files.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A client that goes only where it is sent: through no proxy, and after no redirect.
 pub(crate) fn client_builder(tls: &TlsFiles) -> Result<ClientBuilder, String> {
@@ -48,7 +52,11 @@ pub(crate) struct NoAnswer {
 }
 
 pub(crate) struct Webhook {
-    client: Client,
+    /// With the time at which it read `tls`.
+    client: Mutex<(Client, Instant)>,
+    tls: TlsFiles,
+    headers: HeaderMap,
+    timeout: Duration,
     url: Url,
     key: Option<hmac::Key>,
 }
@@ -66,12 +74,18 @@ impl Webhook {
                 header.ok_or_else(|| node.section("headers").section(name).error("this is not a valid HTTP header"))?;
             headers.insert(name, value);
         }
-        let builder = client_builder(&settings.tls).map_err(|why| node.section("tls").error(why))?;
-        let builder =
-            builder.default_headers(headers).timeout(settings.timeout_seconds.unwrap_or(Bounded(10)).seconds());
-        let client = builder.build().map_err(|error| node.error(with_causes(&error)))?;
+        let client = Mutex::new(new_client(&settings.tls).map_err(|why| node.section("tls").error(why))?);
+        let timeout = settings.timeout_seconds.unwrap_or(Bounded(10)).seconds();
         let key = settings.secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()));
-        Ok(Self { client, url, key })
+        Ok(Self { client, tls: settings.tls, headers, timeout, url, key })
+    }
+
+    /// A failure may be for a certificate whose file has been replaced since.
+    fn renew_client(&self) {
+        let mut client = self.client.lock();
+        if self.url.scheme() == "https" && client.1.elapsed() >= RENEWAL_INTERVAL {
+            *client = new_client(&self.tls).unwrap_or_else(|_| (client.0.clone(), Instant::now()));
+        }
     }
 
     /// Returns the answer's status, or why there was none. The text names no more of the URL than
@@ -79,7 +93,8 @@ impl Webhook {
     ///
     /// With a secret, `Redflect-Signature` is `t=SECONDS,v1=HEX`: the HMAC-SHA256 of `SECONDS.BODY`.
     pub(crate) async fn post(&self, headers: HeaderMap, body: Bytes) -> Result<StatusCode, NoAnswer> {
-        let mut request = self.client.post(self.url.clone()).headers(headers);
+        let request = self.client.lock().0.post(self.url.clone());
+        let mut request = request.timeout(self.timeout).headers(self.headers.clone()).headers(headers);
         if let Some(key) = &self.key {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
             let mut signature = hmac::Context::with_key(key);
@@ -92,7 +107,7 @@ impl Webhook {
             unreachable: error.is_connect(),
             text: format!("{}: {}", self.origin(), with_causes(&error.without_url())),
         };
-        let mut response = request.body(body).send().await.map_err(failure)?;
+        let mut response = request.body(body).send().await.inspect_err(|_| self.renew_client()).map_err(failure)?;
         // A short answer is read to its end, so that the connection can be used again.
         for _ in 0..4 {
             let Ok(Some(_)) = response.chunk().await else { break };
@@ -103,4 +118,8 @@ impl Webhook {
     pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
+}
+
+fn new_client(tls: &TlsFiles) -> Result<(Client, Instant), String> {
+    Ok((client_builder(tls)?.build().map_err(|error| with_causes(&error))?, Instant::now()))
 }

@@ -98,7 +98,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("redflect_")).collect()
+    let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    words.filter(|word| word.strip_prefix("redflect_").is_some_and(|rest| !rest.is_empty())).collect()
 }
 
 #[test]

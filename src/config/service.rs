@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::{
     ConfigError, FollowerConfig, Name, Node, Parsed, Publishers, QueueConfig, QueuesConfig, RecordSink,
-    ReflectorConfig, suggest,
+    ReflectorConfig, Source, suggest,
 };
 
 #[derive(Clone)]
@@ -100,6 +100,7 @@ pub(super) fn read_services(nodes: &[Node], root: &Node, publishers: &Publishers
         services.push(service);
     }
     check_queue_names(&services)?;
+    check_processing_lists(&services)?;
     Ok(services)
 }
 
@@ -110,6 +111,24 @@ fn check_queue_names(services: &[Service]) -> Result<(), ConfigError> {
         Some(queue) => Err(queue.node.section("name").error("another queue has this name; choose a different one")),
         None => Ok(()),
     }
+}
+
+/// Leases are kept beside the processing list, so queues that shared one would deliver each other's retries.
+fn check_processing_lists(services: &[Service]) -> Result<(), ConfigError> {
+    let mut earlier = Vec::new();
+    for service in services {
+        let ServiceKind::Queues(config) = &service.kind else { continue };
+        for queue in &config.queues {
+            let Some(Source::List { source, processing, .. }) = &queue.source else { continue };
+            let place = (config.endpoint.to_string(), processing);
+            if let Some((.., other)) = earlier.iter().find(|(at, from, _)| *at == place && *from != source) {
+                let why = format!("queue {other} keeps another source's messages there; name a list of its own");
+                return Err(queue.node.section("processingList").error(why));
+            }
+            earlier.push((place, source, &queue.name));
+        }
+    }
+    Ok(())
 }
 
 fn read_service(node: &Node, shared: &[(String, Node)], records: Option<&RecordSink>) -> Result<Service, ConfigError> {
@@ -172,9 +191,8 @@ fn check_publishers(service: &ReflectorConfig, node: &Node, publishers: &Publish
 /// Two services must never write the same topic.
 fn check_apart(service: &ReflectorConfig, other: &ReflectorConfig) -> Result<(), String> {
     let (ours, theirs) = (&service.origin, &other.origin);
-    let nested = ours.prefix.starts_with(&theirs.prefix) || theirs.prefix.starts_with(&ours.prefix);
     match service.publishers.iter().find(|name| other.publishers.contains(name)) {
-        Some(publisher) if nested && ours.partition.overlaps(&theirs.partition.slots()) => Err(format!(
+        Some(publisher) if ours.overlaps(theirs) => Err(format!(
             "{:?} overlaps {:?}, which service `{}` publishes to `{publisher}`; give each service a prefix of its own",
             ours.prefix, theirs.prefix, theirs.service
         )),

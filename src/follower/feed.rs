@@ -19,7 +19,6 @@ use crate::publisher::{PublishError, Update};
 use crate::publishers::nats::bucket::{Bucket, is_removal, metadata};
 use crate::publishers::nats::keys::{STATUS_PREFIX, topic_of};
 use crate::publishers::nats::settings::Settings;
-use crate::telemetry::with_causes;
 
 /// The most entries, or updates, that are handled at once.
 pub(super) const BATCH: usize = 1024;
@@ -107,16 +106,14 @@ impl<'a> Feed<'a> {
 
     pub(super) async fn next(&mut self) -> Result<News, PublishError> {
         let settings = self.settings;
-        let unreadable =
-            |error: &dyn std::error::Error| settings.failure(format!("cannot read it: {}", with_causes(error)));
         tokio::select! {
             () = self.disconnected.cancelled() => Err(settings.failure("the connection was lost")),
-            Some(info) = self.checks.next() => Ok(News::Extent(extent_of(&info.map_err(|error| unreadable(&error))?))),
+            Some(info) = self.checks.next() => Ok(News::Extent(extent_of(&info.map_err(|error| settings.unreadable(&error))?))),
             _ = self.ticks.tick() => Ok(News::Nothing),
             messages = self.messages.next() => {
                 let messages = messages.ok_or_else(|| settings.failure("the connection was closed"))?;
                 let entries = messages.into_iter().map(|message| entry_of(&message?, self.began));
-                entries.collect::<Result<_, _>>().map(News::Entries).map_err(|error| unreadable(&*error))
+                entries.collect::<Result<_, _>>().map(News::Entries).map_err(|error| settings.unreadable(&*error))
             }
         }
     }

@@ -50,8 +50,16 @@ struct Follower {
 }
 
 impl Follower {
-    async fn follow_unless_paused(&self) {
+    async fn follow_until(&self, stop: CancellationToken) {
         let mut relay = Relay::new(&self.settings, &*self.hub, &self.report).await;
+        stop.run_until_cancelled(self.follow_unless_paused(&mut relay)).await;
+        // The hub goes on serving the topics while other services stop.
+        self.report.doubt("the service has stopped");
+        let paused = *self.paused.borrow();
+        relay.announce(paused).await;
+    }
+
+    async fn follow_unless_paused(&self, relay: &mut Relay<'_>) {
         let mut commands = self.paused.subscribe();
         loop {
             let paused = *commands.borrow_and_update();
@@ -67,8 +75,7 @@ impl Follower {
 #[async_trait]
 impl ServiceControl for Follower {
     async fn run(&self, stop: CancellationToken) {
-        let span = info_span!("service", name = self.report.name());
-        stop.run_until_cancelled(self.follow_unless_paused()).instrument(span).await;
+        self.follow_until(stop).instrument(info_span!("service", name = self.report.name())).await;
     }
 
     fn status(&self) -> ServiceStatus {

@@ -147,7 +147,7 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    async fn announce(&mut self, paused: bool) -> State {
+    pub(super) async fn announce(&mut self, paused: bool) -> State {
         let state = self.report.settle(paused);
         if self.announced != Some(state) {
             self.announced = self.hub.announce(state).await.ok().map(|()| state);

@@ -1,5 +1,6 @@
 //! Tells operators how a follower is doing: its status, its gauges, and its changes of state in the log.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,6 +14,10 @@ use crate::telemetry::{PublisherMetrics, ServiceMetrics};
 pub(super) struct Report {
     name: String,
     facts: Mutex<Facts>,
+    metrics: OnceLock<Metrics>,
+}
+
+struct Metrics {
     service: ServiceMetrics,
     hub: PublisherMetrics,
 }
@@ -42,9 +47,16 @@ impl Facts {
 
 impl Report {
     pub(super) fn new(name: &str) -> Self {
-        let (service, hub) = (ServiceMetrics::new(name), PublisherMetrics::new(name, HUB));
-        hub.up.set(1);
-        Self { name: name.to_owned(), facts: Mutex::default(), service, hub }
+        Self { name: name.to_owned(), facts: Mutex::default(), metrics: OnceLock::new() }
+    }
+
+    /// Registered only once the service runs, since a reload that builds it may yet be refused.
+    fn metrics(&self) -> &Metrics {
+        self.metrics.get_or_init(|| {
+            let hub = PublisherMetrics::new(&self.name, HUB);
+            hub.up.set(1);
+            Metrics { service: ServiceMetrics::new(&self.name), hub }
+        })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -63,9 +75,10 @@ impl Report {
 
     /// `lag` is `None` for what a listing found.
     pub(super) fn published(&self, updates: usize, topics: usize, lag: Option<Duration>) {
-        self.hub.published.increment(updates as u64);
-        self.service.topics.set(topics as f64);
-        lag.inspect(|lag| self.hub.lag.record(*lag));
+        let Metrics { service, hub } = self.metrics();
+        hub.published.increment(updates as u64);
+        service.topics.set(topics as f64);
+        lag.inspect(|lag| hub.lag.record(*lag));
         let mut facts = self.facts.lock();
         facts.published += updates as u64;
         (facts.topics, facts.lag) = (topics, lag.unwrap_or(facts.lag));
@@ -76,7 +89,7 @@ impl Report {
         let mut facts = self.facts.lock();
         let state = facts.state(paused);
         if facts.logged.replace(state) != Some(state) {
-            self.service.set_state(state);
+            self.metrics().service.set_state(state);
             info!(topics = facts.topics, reason = facts.doubt.as_ref().filter(|_| !paused), "{}", state.name());
         }
         state

@@ -76,7 +76,7 @@ impl GatewayBuilder {
 
     /// Checks what the config leaves to code, and builds the services. Connects to nothing.
     pub fn build(&self, config: Config) -> Result<Gateway, ConfigError> {
-        let hub = Arc::new(Hub::new(&config));
+        let hub = Arc::new(Hub::default());
         let services =
             self.build_services(&config, &hub, |_| true).map_err(|error| error.in_file(config.file.as_deref()))?;
         Gateway::new(config, hub, services, self.clone())

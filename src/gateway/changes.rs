@@ -17,6 +17,7 @@ pub(super) fn plan(old: &Config, new: &Config) -> Result<Reloaded, ConfigError> 
             return Err(ConfigError::new(why).at(setting));
         }
     }
+    check_handovers(old, new)?;
     let mut plan = Reloaded::default();
     for service in &new.services {
         let fate = match find(old, &service.name) {
@@ -31,6 +32,32 @@ pub(super) fn plan(old: &Config, new: &Config) -> Result<Reloaded, ConfigError> 
     let names = old.services.iter().map(|service| service.name.clone());
     plan.stopped = names.filter(|name| find(new, name).is_none()).collect();
     Ok(plan)
+}
+
+/// A service removes the topics under its old prefix as orphans. On a broker, that would race with
+/// another service that publishes there.
+fn check_handovers(old: &Config, new: &Config) -> Result<(), ConfigError> {
+    for giver in &new.services {
+        let (Some(before), Some(after)) = (find(old, &giver.name).and_then(Service::reflector), giver.reflector())
+        else {
+            continue;
+        };
+        for taker in new.services.iter().filter(|taker| taker.name != giver.name) {
+            let Some(taking) = taker.reflector().filter(|taking| taking.origin.overlaps(&before.origin)) else {
+                continue;
+            };
+            let is_shared = |name: &&String| after.publishers.contains(name) && taking.publishers.contains(name);
+            let mut shared = before.publishers.iter().filter(is_shared);
+            if let Some(broker) = shared.find(|name| new.publishers.destination(name) != HUB) {
+                return Err(taker.node.section("application").section("topicPathPrefix").error(format!(
+                    "service `{}` still has topics there on `{broker}`; move that one in a reload of its own, and wait \
+                     until it is live",
+                    giver.name
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn find<'a>(config: &'a Config, name: &str) -> Option<&'a Service> {

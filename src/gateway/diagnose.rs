@@ -7,8 +7,8 @@ use super::GatewayBuilder;
 use crate::config::{Config, ConfigError, HUB, ServiceKind};
 use crate::control::Diagnosis;
 use crate::follower;
-use crate::hub::Hub;
-use crate::reflector::{self, guarded};
+use crate::publisher::Guard;
+use crate::reflector;
 
 const PUBLISHER_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -21,11 +21,11 @@ impl GatewayBuilder {
                 ServiceKind::Follower(follower) => follower::diagnose(follower).await?,
                 ServiceKind::Reflector(reflector) => {
                     let mut found = reflector::diagnose(reflector).await;
-                    let publishers = self.publishers_of(config, service, reflector, &Arc::new(Hub::new(config)))?;
+                    let publishers = self.publishers_of(config, service, reflector, &Arc::default())?;
                     for (name, publisher) in
                         reflector.publishers.iter().zip(publishers).filter(|(name, _)| *name != HUB)
                     {
-                        found.push(match guarded(PUBLISHER_TIMEOUT, publisher.probe()).await {
+                        found.push(match Guard::new(PUBLISHER_TIMEOUT).run(publisher.probe()).await {
                             Ok(()) => Diagnosis::Fine(format!("publisher {name} is reachable")),
                             Err(error) => Diagnosis::Failure(format!("publisher {name}: {error}")),
                         });

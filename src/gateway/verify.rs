@@ -18,8 +18,8 @@ use super::GatewayBuilder;
 use crate::config::{ChangeSource, Config, ReflectorConfig};
 use crate::control::ServiceControl;
 use crate::properties::{Property, TopicProperties};
-use crate::publisher::{Listing, PublishError, Publisher, Rejection, Route, Update};
-use crate::reflector::{Key, Reflector, guarded};
+use crate::publisher::{Guard, Listing, PublishError, Publisher, Rejection, Route, Update};
+use crate::reflector::{Key, Reflector};
 use crate::state::State;
 use crate::value::Change;
 
@@ -69,13 +69,14 @@ impl Recorder {
     }
 
     async fn actual(&self, config: &ReflectorConfig) -> Result<Option<Topics>, PublishError> {
-        let mut topics = Topics::new();
+        let (mut topics, guard) = (Topics::new(), Guard::new(config.batch_timeout));
         let mut listing = Listing::new(true, |topic, key, content| {
+            guard.note_progress();
             if config.origin.partition.holds(key) {
                 topics.insert(topic.into(), (key.into(), content.map_or(0, |content| self.digest(&content))));
             }
         });
-        guarded(config.batch_timeout, self.destination.list(&mut listing)).await?;
+        guard.run(self.destination.list(&mut listing)).await?;
         let supported = listing.is_supported();
         drop(listing);
         Ok(supported.then_some(topics))

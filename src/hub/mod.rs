@@ -49,10 +49,6 @@ struct Inner {
 }
 
 impl Hub {
-    pub(crate) fn new(_config: &crate::config::Config) -> Self {
-        Self::default()
-    }
-
     /// A topic's latest `set` message.
     pub(crate) fn get(&self, topic: &str) -> Option<Event> {
         self.inner.lock().store.get(topic)

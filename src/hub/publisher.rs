@@ -10,6 +10,7 @@ use super::outbox::Outbox;
 use crate::properties::Property;
 use crate::publisher::{Listing, PublishError, Publisher, Rejection, Update};
 use crate::state::State;
+use crate::value::Change;
 
 /// The hub's lock is let go after about this many topics or deliveries.
 const WORK_PER_TURN: usize = 4096;
@@ -31,8 +32,14 @@ impl HubPublisher {
         while work < WORK_PER_TURN
             && let Some(update) = updates.split_off_first()
         {
-            let previous = inner.store.apply(&self.service, update);
             work += 1;
+            // After a reload, a topic that this service still remembers may have passed to another.
+            if update.change == Change::Removed
+                && inner.store.owner(&update.topic).is_some_and(|it| *it != self.service)
+            {
+                continue;
+            }
+            let previous = inner.store.apply(&self.service, update);
             // A service that has restarted publishes everything again, and subscribers need only the news.
             if previous.as_ref() != Some(&update.change) {
                 work += inner.subscriptions.deliver(update, previous, &mut wake.0);

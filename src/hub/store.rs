@@ -100,6 +100,10 @@ impl Store {
         previous
     }
 
+    pub(super) fn owner(&self, topic: &str) -> Option<&Arc<str>> {
+        self.topics.get(topic).map(|retained| &retained.service)
+    }
+
     pub(super) fn get(&self, topic: &str) -> Option<Event> {
         self.topics.get_key_value(topic).and_then(|(topic, retained)| retained.events(topic).next_back())
     }

@@ -1,6 +1,7 @@
 //! The [`Publisher`] trait, and what it must guarantee.
 
 mod context;
+mod guard;
 mod update;
 
 use std::error::Error;
@@ -9,6 +10,7 @@ use std::fmt;
 use async_trait::async_trait;
 
 pub use self::context::PublisherContext;
+pub(crate) use self::guard::Guard;
 pub use self::update::Update;
 use crate::properties::Property;
 use crate::state::State;
@@ -18,7 +20,8 @@ use crate::value::Change;
 ///
 /// Each service gets its own instance and calls one method at a time, so a publisher needs no
 /// ordering of its own. A slow, failing or panicking publisher delays no other. The gateway drops a
-/// call that outlasts `batchTimeoutSeconds` and counts it as failed.
+/// call that outlasts `batchTimeoutSeconds`, or a listing that finds nothing for that long, and counts
+/// it as failed.
 ///
 /// Only [`publish`](Self::publish) is required. A publisher that wraps another returns it from
 /// [`wrapped`](Self::wrapped), and the other methods then forward to it.

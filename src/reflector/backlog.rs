@@ -40,6 +40,10 @@ pub(super) struct Backlog {
     pub(super) problem: Option<String>,
     /// What it retains from before this session has been accounted for.
     pub(super) listed: bool,
+    /// It has rejected an update since the last resync, so it may differ from what the ledger says.
+    pub(super) has_rejected: bool,
+    /// How many times a resync has asked for a new session for that reason.
+    pub(super) renewals: u64,
     /// The state last queued, and the one last acknowledged with none queued behind it.
     queued_state: Option<State>,
     settled_state: Option<State>,
@@ -110,6 +114,18 @@ impl Backlog {
     pub(super) fn forget_state(&mut self) {
         self.parcels.retain(|parcel| matches!(parcel, Parcel::Changes(_)));
         (self.queued_state, self.settled_state) = (None, None);
+    }
+
+    /// The state to tell a publisher at once, ahead of the queue, in a new session or after it was down.
+    pub(super) fn restate(&mut self, source: State) -> State {
+        let state = match source {
+            State::Paused => State::Paused,
+            _ if self.was_live => State::Stale,
+            _ => State::Syncing,
+        };
+        self.forget_state();
+        self.queued_state = Some(state);
+        state
     }
 
     /// How far the publisher's topics can be trusted, given the source's state.

@@ -160,6 +160,14 @@ impl Books {
         }
     }
 
+    /// A rescan publishes only what differs from the ledger, which takes a rejected update as done.
+    pub(super) fn resync(&mut self) {
+        self.doubt_all("a resync was requested");
+        for backlog in &mut self.backlogs {
+            backlog.renewals += u64::from(std::mem::take(&mut backlog.has_rejected));
+        }
+    }
+
     /// Stops following Redis. Reads in flight are discarded.
     pub(super) fn disconnect(&mut self) {
         for shard in self.health.primaries.keys().copied().collect::<Vec<_>>() {

@@ -48,7 +48,6 @@ use tracing::{Instrument, info_span};
 pub(crate) use self::diagnose::diagnose;
 use self::dirty::Need;
 use self::outlet::Outlet;
-pub(crate) use self::outlet::guarded;
 use self::shared::Shared;
 use self::supervisor::Supervisor;
 use crate::config::{HUB, ReflectorConfig};
@@ -111,6 +110,7 @@ impl Reflector {
         }
         flush.cancel();
         outlets.join_all().await;
+        shared.metrics.dirty_keys.set(0);
     }
 
     async fn follow_unless_paused(&self, supervisor: &mut Supervisor) {
@@ -157,7 +157,7 @@ impl ServiceControl for Reflector {
             ServiceCommand::Pause => self.set_paused(true),
             ServiceCommand::Resume => self.set_paused(false),
             ServiceCommand::Resync if *self.paused.borrow() => return Err("the service is paused; resume it instead"),
-            ServiceCommand::Resync => self.shared.update(|books| books.doubt_all("a resync was requested")),
+            ServiceCommand::Resync => self.shared.update(|books| books.resync()),
         }
         Ok(())
     }

@@ -1,18 +1,17 @@
 //! Drives one publisher at its own pace: sessions, orphans, retries, and its failures.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::backlog::{Changes, Parcel};
 use super::shared::Shared;
 use super::{CHECK_INTERVAL, Key};
-use crate::publisher::{Listing, PublishError, Publisher, Update, route_through};
+use crate::publisher::{Guard, Listing, PublishError, Publisher, Update, route_through};
 use crate::state::State;
 use crate::telemetry::PublisherMetrics;
 use crate::topic::TopicMapper;
@@ -24,7 +23,9 @@ pub(super) struct Outlet {
     publisher: Arc<dyn Publisher>,
     mapper: TopicMapper,
     metrics: PublisherMetrics,
-    session: Option<u64>,
+    guard: Arc<Guard>,
+    /// The publisher's own number for it, and how many had been asked for when it began.
+    session: Option<(u64, u64)>,
     next_check: Instant,
     /// The parcel that is not acknowledged yet, and when it was first offered.
     unfinished: Option<(Parcel, SystemTime)>,
@@ -38,6 +39,7 @@ impl Outlet {
         let mapper = TopicMapper::new(&config.origin.prefix, &config.delimiter);
         let metrics = PublisherMetrics::new(&config.origin.service, &config.publishers[index]);
         Self {
+            guard: Arc::new(Guard::new(config.batch_timeout)),
             shared,
             index,
             publisher,
@@ -52,10 +54,10 @@ impl Outlet {
 
     /// Publishes until `stop`, then until the backlog is empty or the publisher fails.
     pub(super) async fn run(mut self, stop: CancellationToken) {
-        let (limit, retry_interval) = (self.shared.config.batch_timeout, self.shared.config.retry_interval);
+        let (guard, retry_interval) = (self.guard.clone(), self.shared.config.retry_interval);
         loop {
             let stopping = stop.is_cancelled();
-            match guarded(limit, self.step()).await {
+            match guard.run(self.step()).await {
                 Ok(true) => {}
                 Ok(false) | Err(_) if stopping => break,
                 Ok(false) => _ = stop.run_until_cancelled(self.wait_for_parcel()).await,
@@ -65,7 +67,8 @@ impl Outlet {
                 }
             }
         }
-        let _ = guarded(limit, self.publisher.close().map(Ok)).await;
+        let _ = guard.run(self.publisher.close().map(Ok)).await;
+        self.metrics.owed_keys.set(0);
     }
 
     async fn wait_for_parcel(&mut self) {
@@ -81,6 +84,13 @@ impl Outlet {
         if self.unfinished.is_none() {
             let parcel = self.shared.update(|books| books.next_parcel(self.index));
             self.unfinished = parcel.map(|parcel| (parcel, SystemTime::now()));
+        }
+        if let Some((Parcel::State(State::Live), _)) = self.unfinished {
+            // The last batch may have shown that the destination has lost everything before it.
+            self.check_session().await?;
+            if self.unfinished.is_none() {
+                return Ok(true);
+            }
         }
         let proved = match &self.unfinished {
             None => return Ok(false),
@@ -116,18 +126,28 @@ impl Outlet {
     }
 
     async fn check_session(&mut self) -> Result<(), PublishError> {
-        let session = self.publisher.connect().await?;
-        if self.session != Some(session) {
+        let number = self.publisher.connect().await?;
+        let (was_down, renewals) = self.shared.look(|books| {
+            let backlog = &books.backlogs[self.index];
+            (backlog.down, backlog.renewals)
+        });
+        let is_new = self.session != Some((number, renewals));
+        if is_new || was_down {
             self.unfinished.take_if(|(parcel, _)| matches!(parcel, Parcel::State(_)));
             let state = self.shared.update(|books| {
-                books.begin_session(self.index, self.session.is_some());
-                books.backlogs[self.index].state(books.state())
+                if is_new {
+                    books.begin_session(self.index, self.session.is_some());
+                }
+                let source = books.state();
+                books.backlogs[self.index].restate(source)
             });
-            // The destination may still say `live` from an earlier session, and listing takes a while.
+            // The destination may still say `live`, and what comes next may take long or keep failing.
             self.publisher.announce(state).await?;
+        }
+        if is_new {
             let retained = self.remove_misplaced().await?;
             self.shared.update(|books| books.adopt(self.index, retained));
-            self.session = Some(session);
+            self.session = Some((number, renewals));
         }
         self.shared.update(|books| books.backlogs[self.index].down = false);
         self.next_check = Instant::now() + CHECK_INTERVAL;
@@ -139,6 +159,7 @@ impl Outlet {
     async fn remove_misplaced(&self) -> Result<Vec<Key>, PublishError> {
         let (mut retained, mut misplaced, mut default_topic) = (Vec::new(), Vec::new(), String::new());
         let mut listing = Listing::new(false, |topic, key, _| {
+            self.guard.note_progress();
             // A replica with another partition uses the same service name.
             if !self.shared.config.origin.partition.holds(key) {
                 return;
@@ -156,6 +177,7 @@ impl Outlet {
         drop(listing);
         for orphans in misplaced.chunks(self.shared.config.batch_size) {
             self.publish(orphans).await?;
+            self.guard.note_progress();
         }
         Ok(retained)
     }
@@ -191,6 +213,9 @@ impl Outlet {
         }
         let rejections = self.publisher.publish(updates).await?;
         self.metrics.published.increment(updates.len().saturating_sub(rejections.len()) as u64);
+        if !rejections.is_empty() {
+            self.shared.update(|books| books.backlogs[self.index].has_rejected = true);
+        }
         let mut markers = Vec::new();
         for rejection in rejections {
             let Some((update, later)) = updates.get(rejection.index()..).and_then(<[_]>::split_first) else { continue };
@@ -203,17 +228,5 @@ impl Outlet {
             }
         }
         Ok(markers)
-    }
-}
-
-/// Turns a publisher's panic, or its taking too long, into an error.
-pub(crate) async fn guarded<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<T, PublishError>>,
-) -> Result<T, PublishError> {
-    match timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
-        Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(PublishError::new("the publisher panicked")),
-        Err(_) => Err(PublishError::new(format!("no answer within {}", humantime::format_duration(limit)))),
     }
 }

@@ -24,3 +24,6 @@ services:
         whenUnavailable: {}
         store: { enabled: true }
         queues: [ { name: one, sourceList: new, processingList: working, webhook: { url: "http://127.0.0.1:1" } } ]
+  - serviceName: following
+    serviceType: NatsToHub
+    config: { application: { url: "nats://127.0.0.1:1", bucket: one } }

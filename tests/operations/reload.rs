@@ -228,3 +228,22 @@ async fn a_stuck_publisher_holds_a_reload_up_no_longer_than_the_shutdown_timeout
     assert!(gateway.process.log().contains("work unfinished"));
     gateway.wait_for("a/a/1", "value", json!("v")).await;
 }
+
+#[tokio::test]
+async fn a_prefix_on_a_broker_changes_hands_in_two_reloads() {
+    let (redis, webhook) = (Redis::start().await, Webhook::start().await);
+    let gateway = start(&redis, &["a", "b"], json!({ "publishers": { "app": webhook.entry } })).await;
+    reload_with(&gateway, |config| {
+        (0..2).for_each(|at| config["services"][at]["config"]["publishers"] = json!(["app"]))
+    })
+    .await;
+    edit_config(&gateway, |config| {
+        application(config, 0)["topicPathPrefix"] = "c".into();
+        application(config, 1)["topicPathPrefix"] = "a".into();
+    });
+    let (status, answer) = gateway.post("/v1/admin/reload").await;
+    assert!(status == 422 && answer.to_string().contains("service `a` still has topics there on `app`"), "{answer}");
+    for prefix in ["b", "a"] {
+        reload_with(&gateway, |config| application(config, 1)["topicPathPrefix"] = prefix.into()).await;
+    }
+}

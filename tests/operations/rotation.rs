@@ -57,3 +57,24 @@ async fn a_certificate_that_is_replaced_in_place_serves_new_connections_and_open
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_webhook_takes_up_an_authority_that_is_replaced_in_place() {
+    let (redis, trusted, issuer) = (Redis::start().await, Authority::create(), Authority::create());
+    let identity = issuer.issue(&["127.0.0.1"]);
+    // Another gateway's queue serves as an HTTPS endpoint that takes any POST.
+    let queues = json!({ "redisURI": redis.uri(), "queues": [{ "name": "q", "sinkList": "posted" }] });
+    let queues = json!({ "serviceName": "inbox", "serviceType": "RedisQueues", "config": { "application": queues } });
+    let http = json!({ "tls": { "certFile": identity.certificate, "keyFile": identity.key } });
+    let endpoint = Gateway::start(BINARY, json!({ "http": http, "services": [queues] })).await;
+
+    let url = format!("https://127.0.0.1:{}/v1/queues/q/messages", endpoint.port);
+    let webhook = json!({ "type": "webhook", "url": url, "tls": { "caFile": trusted.file() } });
+    let mut config = json!({ "publishers": { "app": webhook }, "services": [service("a", &redis)] });
+    config["services"][0]["config"]["publishers"] = json!(["app"]);
+    config["services"][0]["config"]["framework"] = json!({ "retryIntervalMs": 50 });
+    let gateway = Gateway::start(BINARY, config).await;
+    gateway.process.wait_for_log("invalid peer certificate").await;
+    std::fs::copy(issuer.file(), trusted.file()).unwrap();
+    gateway.wait_for_state("live").await;
+}

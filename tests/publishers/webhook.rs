@@ -1,5 +1,7 @@
 //! What is particular to webhooks.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use aws_lc_rs::hmac;
 use axum::http::StatusCode;
 use serde_json::json;
@@ -118,4 +120,41 @@ async fn checking_posts_an_empty_batch_and_keeps_the_url_secret() {
     assert!(run_on(&config, &["verify"]).await.stdout.contains("not compared"));
     receiver.answer_with(|_| Some(StatusCode::UNAUTHORIZED));
     assert_refused(config, "401 Unauthorized").await;
+}
+
+#[tokio::test]
+async fn an_endpoint_that_keeps_failing_a_removal_is_told_that_it_is_stale() {
+    let (redis, receiver) = (Redis::start().await, Receiver::start().await);
+    redis.run("SET a 1").await;
+    let _gateway = live(publishing(&redis, receiver.entry())).await;
+    receiver.answer_with(|body| Some(if body.contains("remove") { StatusCode::BAD_GATEWAY } else { StatusCode::OK }));
+    redis.run("DEL a").await;
+    eventually_equal(json!("stale"), async || receiver.messages().pop().unwrap()["state"].take()).await;
+}
+
+#[tokio::test]
+async fn a_resync_sends_again_what_was_refused() {
+    let (redis, receiver) = (Redis::start().await, Receiver::start().await);
+    redis.run("SET denied 1").await;
+    receiver.answer_with(|body| StatusCode::from_u16(if body.contains("denied") { 422 } else { 200 }).ok());
+    let gateway = live(publishing(&redis, receiver.entry())).await;
+    assert_eq!(receiver.topics(&gateway).await.len(), 0);
+    receiver.answer_with(|_| Some(StatusCode::OK));
+    gateway.post("/v1/admin/services/test/resync").await;
+    receiver.wait_until_equal(&redis, &gateway).await;
+}
+
+#[tokio::test]
+async fn an_endpoint_that_resets_at_the_end_of_a_scan_hears_live_only_once_it_has_everything_again() {
+    let (redis, receiver) = (Redis::start().await, Receiver::start().await);
+    redis.run("SET a 1").await;
+    receiver.answer_with(|body| {
+        static ASKED: AtomicBool = AtomicBool::new(false);
+        let resets = body.contains("redis/a") && !ASKED.swap(true, Ordering::Relaxed);
+        Some(if resets { StatusCode::RESET_CONTENT } else { StatusCode::OK })
+    });
+    let _gateway = live(publishing(&redis, receiver.entry())).await;
+    let messages = receiver.messages();
+    let before_live = messages.iter().take_while(|message| message["state"] != "live");
+    assert_eq!(before_live.filter(|message| message["op"] == "set").count(), 2, "{messages:?}");
 }

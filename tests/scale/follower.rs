@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use testkit::brokers::Broker;
 use testkit::eventually_equal;
-use testkit::gateway::Gateway;
+use testkit::gateway::{Gateway, reflecting};
 use testkit::oracle::wait_until_equal;
 use testkit::proxy::Proxy;
 use testkit::redis::{Redis, command, module_arguments};
@@ -296,4 +296,33 @@ async fn one_live_server_in_the_list_is_enough() {
         let output = run_on(&following(&nodes), &["check", "--connect"]).await;
         assert_eq!(output.status, 0, "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn a_reload_costs_clients_only_the_differences_and_spares_topics_that_have_changed_hands() {
+    let chain = Chain::start("MSET a 1 b 1").await;
+    let reload = async |services: Value| {
+        let config = json!({ "http": { "listen": format!("127.0.0.1:{}", chain.edge.port) }, "services": services });
+        std::fs::write(chain.edge.config_file(), config.to_string()).unwrap();
+        let (status, answer) = chain.edge.post("/v1/admin/reload").await;
+        assert_eq!((status.as_u16(), &answer["restarted"]), (200, &json!(["edge"])), "{answer}");
+    };
+    let mut edge = following(slice::from_ref(&chain.nats))["services"][0].take();
+    edge["config"]["application"]["timeoutSeconds"] = 6.into();
+    reload(json!([edge])).await;
+    chain.client.wait_for(&status("stale")).await;
+    chain.client.wait_for(&status("live")).await;
+    assert_eq!(chain.changes(), [""; 0]);
+
+    // The follower moves to a bucket that does not exist yet, and a reflector takes one of its topics.
+    edge["config"]["application"]["bucket"] = "other".into();
+    let mut direct = reflecting(json!({ "redisURI": chain.redis.uri(), "keyFilter": "a" }));
+    reload(json!([edge, direct["services"][0].take()])).await;
+    chain.client.wait_for(&json!({ "op": "status", "service": "test", "state": "live" })).await;
+    let empty = Redis::start().await;
+    let mut config = writing(&empty.uri(), "0/1", slice::from_ref(&chain.nats));
+    config["publishers"]["mesh"]["bucket"] = "other".into();
+    let _writer = live(config).await;
+    chain.client.wait_for(&status("live")).await;
+    assert_eq!(chain.changes(), ["remove redis/b"]);
 }

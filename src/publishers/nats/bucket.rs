@@ -118,9 +118,9 @@ impl<'a> Bucket<'a> {
                 self.stream.create_consumer(config).await
             })
         });
-        let consumer = select_all(requests).await.0.map_err(|error| self.unreadable(&error))?;
+        let consumer = select_all(requests).await.0.map_err(|error| self.settings.unreadable(&error))?;
         let info = consumer.cached_info().clone();
-        Ok((consumer.messages().await.map_err(|error| self.unreadable(&error))?, info))
+        Ok((consumer.messages().await.map_err(|error| self.settings.unreadable(&error))?, info))
     }
 
     /// The key that a message of this bucket belongs to.
@@ -136,15 +136,16 @@ impl<'a> Bucket<'a> {
         let mut done = pending == 0;
         while !done {
             let message = match timeout(self.settings.timeout, messages.next()).await {
-                Ok(Some(message)) => message.map_err(|error| self.unreadable(&error))?,
+                Ok(Some(message)) => message.map_err(|error| self.settings.unreadable(&error))?,
                 // The last message has been purged.
                 Err(_) if pending == 0 => break,
                 _ => return Err(self.settings.failure("its listing stalled")),
             };
-            let info = message.info().map_err(|error| self.unreadable(&*error))?;
+            let info = message.info().map_err(|error| self.settings.unreadable(&*error))?;
             pending = info.pending;
             if info.stream_sequence >= end && pending > 0 && extensions < MAX_EXTENSIONS {
-                end = self.stream.get_info().await.map_err(|error| self.unreadable(&error))?.state.last_sequence;
+                end =
+                    self.stream.get_info().await.map_err(|error| self.settings.unreadable(&error))?.state.last_sequence;
                 extensions += 1;
             }
             done = info.stream_sequence >= end;
@@ -158,9 +159,5 @@ impl<'a> Bucket<'a> {
             }
         }
         Ok(())
-    }
-
-    fn unreadable(&self, error: &dyn std::error::Error) -> PublishError {
-        self.settings.failure(format!("cannot read it: {}", with_causes(error)))
     }
 }

@@ -84,7 +84,7 @@ pub(super) fn build(context: &PublisherContext) -> Result<Arc<dyn Publisher>, Co
 
 impl Nats {
     /// Each write names the revision of the one before. It thus fails, and ends the session, if the
-    /// bucket was purged or replaced, and it never overwrites the status of a successor.
+    /// bucket was purged or replaced. So too, a late `offline` cannot overwrite a successor's status.
     async fn write_status(&self, link: &mut Link, state: Option<State>) -> Result<(), PublishError> {
         let (Some(connection), Some(mut session)) = (&link.connection, link.session.take()) else {
             return Err(self.settings.failure("not connected"));

@@ -30,7 +30,6 @@ struct Entry {
     timeout_seconds: Option<Bounded<1, 3600>>,
 }
 
-#[derive(Clone, PartialEq)]
 enum Login {
     Password(Secret, Secret),
     Token(Secret),
@@ -38,7 +37,6 @@ enum Login {
     File(PathBuf),
 }
 
-#[derive(Clone, PartialEq)]
 pub(crate) struct Settings {
     /// Each is `host:port`.
     servers: Vec<String>,
@@ -117,6 +115,10 @@ impl Settings {
 
     pub(crate) fn jetstream(&self, client: Client) -> Context {
         jetstream::ContextBuilder::new().timeout(self.timeout).build(client)
+    }
+
+    pub(crate) fn unreadable(&self, error: &dyn std::error::Error) -> PublishError {
+        self.failure(format!("cannot read it: {}", with_causes(error)))
     }
 
     pub(crate) fn failure(&self, what: impl std::fmt::Display) -> PublishError {
