@@ -6,6 +6,7 @@
 mod browse;
 mod edits;
 mod event;
+mod name;
 mod outbox;
 mod patch;
 mod publisher;

@@ -1,11 +1,11 @@
 //! The retained value of every topic, in order of name.
 
-use std::collections::btree_map::Range;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use super::event::{Content, Event};
+use super::name::Name;
 use crate::properties::Property;
 use crate::publisher::Update;
 use crate::selector::{Scope, Selector};
@@ -72,21 +72,22 @@ impl Walk {
 
 #[derive(Default)]
 pub(super) struct Store {
-    topics: BTreeMap<Arc<str>, Retained>,
+    topics: BTreeMap<Name, Retained>,
 }
 
 impl Store {
     /// Returns what the topic held before.
     pub(super) fn apply(&mut self, service: &Arc<str>, update: &Update) -> Option<Change> {
+        let name = Name::new(&update.topic);
         if update.change == Change::Removed || update.properties.has(Property::DoNotRetainValue) {
-            return self.topics.remove(&update.topic)?.into_latest();
+            return self.topics.remove(&name)?.into_latest();
         }
         let retained = |values| Retained { service: service.clone(), key: update.key.clone(), values };
         let Some(time) = update.series_time() else {
             let latest = retained(Values::Latest(update.change.clone()));
-            return self.topics.insert(update.topic.clone(), latest)?.into_latest();
+            return self.topics.insert(name, latest)?.into_latest();
         };
-        let mut series = match self.topics.remove(&update.topic) {
+        let mut series = match self.topics.remove(&name) {
             Some(Retained { values: Values::Series(series), .. }) => series,
             _ => VecDeque::new(),
         };
@@ -96,16 +97,16 @@ impl Store {
             series.push_back((time, update.change.clone()));
         }
         series.drain(..series.len().saturating_sub(Property::SERIES_LENGTH));
-        self.topics.insert(update.topic.clone(), retained(Values::Series(series)));
+        self.topics.insert(name, retained(Values::Series(series)));
         previous
     }
 
-    pub(super) fn owner(&self, topic: &str) -> Option<&Arc<str>> {
-        self.topics.get(topic).map(|retained| &retained.service)
+    pub(super) fn owner(&self, topic: &Arc<str>) -> Option<&Arc<str>> {
+        self.topics.get(&Name::new(topic)).map(|retained| &retained.service)
     }
 
     pub(super) fn get(&self, topic: &str) -> Option<Event> {
-        self.topics.get_key_value(topic).and_then(|(topic, retained)| retained.events(topic).next_back())
+        self.topics.get_key_value(topic).and_then(|(name, retained)| retained.events(&name.text).next_back())
     }
 
     pub(super) fn retained_by(&self, service: &str, after: &mut Option<Arc<str>>) -> Vec<Owned> {
@@ -124,8 +125,8 @@ impl Store {
         found
     }
 
-    fn from(&self, start: Bound<&str>) -> Range<'_, Arc<str>, Retained> {
-        self.topics.range::<str, _>((start, Bound::Unbounded))
+    fn from(&self, start: Bound<&str>) -> impl Iterator<Item = (&Arc<str>, &Retained)> + use<'_> {
+        self.topics.range::<str, _>((start, Bound::Unbounded)).map(|(name, retained)| (&name.text, retained))
     }
 
     /// Takes one step, short enough to be taken under the hub's lock.
