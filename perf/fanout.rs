@@ -109,9 +109,15 @@ pub async fn run(binary: &Path, scale: f64) -> Vec<Row> {
     let mut rows = Vec::new();
     for (count, bursts) in [(200, scaled(500, scale)), (scaled(10_000, scale), 15)] {
         let (ours, idle) = redflect(binary, count, bursts).await;
-        for (peer, theirs) in [("nats-server", nats(count, bursts).await), ("Webdis", webdis(count, bursts).await)] {
+        // Webdis opens a connection to Redis for each client, and spins once it has no descriptors left.
+        let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap() as usize;
+        let fewer = count.min(descriptors / 2 - 50);
+        let remark = if fewer < count { format!(" ({fewer} for Webdis)") } else { String::new() };
+        for (peer, remark, theirs) in
+            [("nats-server", "", nats(count, bursts).await), ("Webdis", &remark, webdis(fewer, bursts).await)]
+        {
             rows.push(Row::ratio(
-                format!("Fan-out to {count} clients"),
+                format!("Fan-out to {count} clients{remark}"),
                 "deliveries/CPU-s",
                 ours,
                 peer,

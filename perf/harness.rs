@@ -10,6 +10,7 @@ use testkit::gateway::{Gateway, reflecting};
 use testkit::process::Process;
 use testkit::redis::Redis;
 use testkit::subscriber::Socket;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Bytes, Message};
 
@@ -37,7 +38,12 @@ pub async fn start(binary: &Path, config: Value) -> (Gateway, f64) {
 /// A WebSocket that has sent `request`. `buffer` is how much it reads at once.
 pub async fn open(url: &str, request: &str, buffer: usize) -> Socket {
     let config = WebSocketConfig::default().read_buffer_size(buffer);
-    let (mut socket, _) = tokio_tungstenite::connect_async_with_config(url, Some(config), true).await.unwrap();
+    let mut handshake = url.into_client_request().unwrap();
+    // Webdis does not answer without one.
+    let origin = format!("http://{}", handshake.uri().authority().unwrap());
+    handshake.headers_mut().insert("origin", origin.parse().unwrap());
+    let connecting = tokio_tungstenite::connect_async_with_config(handshake, Some(config), true);
+    let (mut socket, _) = tokio::time::timeout(testkit::PATIENCE, connecting).await.unwrap().unwrap();
     socket.send(Message::text(request)).await.unwrap();
     socket
 }
@@ -51,7 +57,7 @@ pub async fn subscribe(gateway: &Gateway, selector: &str, buffer: usize) -> Sock
 }
 
 pub async fn frame(socket: &mut Socket) -> Bytes {
-    match socket.next().await.expect("the socket is open").unwrap() {
+    match tokio::time::timeout(testkit::PATIENCE, socket.next()).await.unwrap().expect("the socket is open").unwrap() {
         Message::Close(reason) => panic!("the server closed the socket: {reason:?}"),
         message => message.into_data(),
     }
