@@ -21,6 +21,7 @@ local function end_lapsed_leases()
       redis.call('ZREM', keys.leases, lapsed[index])
     end
   end
+  leases.forget_finished()
 end
 
 local function take_again(id)
@@ -33,13 +34,24 @@ local function take_again(id)
     leases.grant(id, deliveries + 1, token)
     taken[#taken + 1], size = { id, deliveries + 1, body }, size + bytes
   else
-    messages.forget(id)
+    messages.forget({ id })
   end
   redis.call('ZREM', keys.waiting, id)
 end
 
-local function grant_first(id, ...)
-  leases.grant(id, 1, token, ...)
+local function take_new()
+  local ids, fields = {}, {}
+  while has_room() do
+    local id, body, bytes = messages.offer(string.format('%s%02x', id_prefix, #taken), #ids + 1, fields)
+    if not id then
+      break
+    end
+    ids[#ids + 1], taken[#taken + 1], size = id, { id, 1, body }, size + bytes
+  end
+  if #ids > 0 then
+    leases.grant_first(ids, token, fields)
+    messages.take(#ids)
+  end
 end
 
 local function time_until_first(key)
@@ -54,13 +66,7 @@ for _, id in ipairs(redis.call('ZRANGE', keys.waiting, '-inf', queue.now, 'BYSCO
     take_again(id)
   end
 end
-while has_room() do
-  local id, body, bytes = messages.take(string.format('%s%02x', id_prefix, #taken), grant_first)
-  if not id then
-    break
-  end
-  taken[#taken + 1], size = { id, 1, body }, size + bytes
-end
+take_new()
 
 local position = has_room() and messages.position() or ''
 return { leases.dead_letters, time_until_first(keys.leases), time_until_first(keys.waiting), position, taken }

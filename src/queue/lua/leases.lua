@@ -7,6 +7,8 @@
 
 local keys = queue.keys
 local leases = { dead_letters = 0 }
+-- The tokens, by id, of messages that are finished and not yet forgotten.
+local finished = {}
 
 function leases.prepare()
   queue.expect({ 'source', 'processing', 'records', 'leases', 'waiting' })
@@ -18,17 +20,29 @@ function leases.split(receipt)
 end
 
 function leases.read(id)
-  local deliveries, token = string.match(redis.call('HGET', keys.records, id) or '', '^(%d+) (.*)$')
+  local record = not finished[id] and redis.call('HGET', keys.records, id)
+  local deliveries, token = string.match(record or '', '^(%d+) (.*)$')
   return tonumber(deliveries), token
 end
 
-function leases.write(id, deliveries, token, ...)
-  redis.call('HSET', keys.records, id, deliveries .. ' ' .. token, ...)
+function leases.write(id, deliveries, token)
+  redis.call('HSET', keys.records, id, deliveries .. ' ' .. token)
 end
 
-function leases.grant(id, deliveries, token, ...)
+function leases.grant(id, deliveries, token)
   redis.call('ZADD', keys.leases, queue.now + queue.timeout, id .. '.' .. token)
-  leases.write(id, deliveries, token, ...)
+  leases.write(id, deliveries, token)
+end
+
+-- Leases messages for the first time. `fields` are further fields and values for the records.
+function leases.grant_first(ids, token, fields)
+  local ends, record, scored = string.format('%d', queue.now + queue.timeout), '1 ' .. token, {}
+  for index, id in ipairs(ids) do
+    scored[2 * index - 1], scored[2 * index] = ends, id .. '.' .. token
+    fields[#fields + 1], fields[#fields + 2] = id, record
+  end
+  redis.call('ZADD', keys.leases, unpack(scored))
+  redis.call('HSET', keys.records, unpack(fields))
 end
 
 function leases.postpone(id, token, due)
@@ -36,11 +50,22 @@ function leases.postpone(id, token, due)
   redis.call('ZREM', keys.leases, id .. '.' .. token)
 end
 
+-- A script that calls this, or `fail`, must then call `forget_finished`.
 function leases.finish(id, deliveries, token, destination)
   messages.finish(id, destination, deliveries)
-  messages.forget(id)
-  redis.call('ZREM', keys.leases, id .. '.' .. token)
-  redis.call('ZREM', keys.waiting, id)
+  finished[id] = token
+end
+
+function leases.forget_finished()
+  local ids, receipts = {}, {}
+  for id, token in pairs(finished) do
+    ids[#ids + 1], receipts[#receipts + 1] = id, id .. '.' .. token
+  end
+  if #ids > 0 then
+    messages.forget(ids)
+    redis.call('ZREM', keys.leases, unpack(receipts))
+    redis.call('ZREM', keys.waiting, unpack(ids))
+  end
 end
 
 -- Follows a delivery that failed at the time `since`. Returns whether there is to be another, which

@@ -21,13 +21,19 @@ function list.add(words)
   redis.call('LPUSH', keys.sink, words[1])
 end
 
--- Takes the oldest message, and calls `lease` with its id first.
-function list.take(id, lease)
-  local body = redis.call('LINDEX', keys.source, -1)
+-- Looks at the `place`th oldest message, and adds what its record needs to `fields`.
+function list.offer(id, place, fields)
+  local body = redis.call('LINDEX', keys.source, string.format('-%d', place))
   if body then
-    lease(id, body_field(id), body)
-    redis.call('LMOVE', keys.source, keys.processing, 'RIGHT', 'LEFT')
+    fields[#fields + 1], fields[#fields + 2] = body_field(id), body
     return id, body, #body
+  end
+end
+
+-- Takes the messages that were offered, now that they are leased.
+function list.take(count)
+  for _ = 1, count do
+    redis.call('LMOVE', keys.source, keys.processing, 'RIGHT', 'LEFT')
   end
 end
 
@@ -48,7 +54,7 @@ local function direction(deliveries)
   if is_backlogged == nil then
     is_backlogged = redis.call('ZCARD', keys.waiting) > redis.call('ZCARD', keys.leases)
   end
-  return is_backlogged and deliveries <= 1 and 1 or -1
+  return is_backlogged and deliveries <= 1 and '1' or '-1'
 end
 
 -- A message that another client has taken off the processing list is that client's now.
@@ -63,8 +69,12 @@ function list.finish(id, destination, deliveries)
   redis.call('LREM', keys.processing, from, body)
 end
 
-function list.forget(id)
-  redis.call('HDEL', keys.records, id, body_field(id))
+function list.forget(ids)
+  local fields = {}
+  for index, id in ipairs(ids) do
+    fields[2 * index - 1], fields[2 * index] = id, body_field(id)
+  end
+  redis.call('HDEL', keys.records, unpack(fields))
 end
 
 function list.position()

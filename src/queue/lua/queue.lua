@@ -2,6 +2,9 @@
 --
 -- A script that fails midway is not rolled back. So each one checks types first, and adds a message
 -- to its next place before it takes it from the last.
+--
+-- A call costs more than most commands do, and so does a number among its arguments. What is done for
+-- each message therefore passes text, and is gathered into one command where it can be.
 
 local queue = cjson.decode(ARGV[1])
 
@@ -13,11 +16,14 @@ end
 local time = redis.call('TIME')
 queue.now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+local types = {}
+
 -- Fails unless each of these roles' keys has the type that it should, or does not exist.
 function queue.expect(roles)
   for _, role in ipairs(roles) do
     local key, kind = queue.keys[role], queue.kinds[role]
-    local found = key and redis.call('TYPE', key).ok or 'none'
+    local found = types[role] or key and redis.call('TYPE', key).ok or 'none'
+    types[role] = found
     if found ~= 'none' and found ~= kind then
       error({ err = 'WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', and the queue needs a ' .. kind })
     end

@@ -51,4 +51,5 @@ for index = 2, #ARGV, 2 do
     statuses[#statuses + 1] = queue.attempt(outcomes[ARGV[index + 1]], id, deliveries, token) or 'settled'
   end
 end
+leases.forget_finished()
 return { leases.dead_letters, statuses }

@@ -55,15 +55,16 @@ function stream.add(fields)
   end
 end
 
--- If the script fails before `lease`, the entry is pending without one, and is adopted later.
-function stream.take(_, lease)
-  local read = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', 1, 'STREAMS', keys.source, '>')
+-- If the script fails before the entry is leased, it stays pending, and is adopted later.
+function stream.offer()
+  local read = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', '1', 'STREAMS', keys.source, '>')
   local entry = read and read[1][2][1]
   if entry then
-    lease(entry[1])
     return entry[1], entry[2], size_of(entry[2])
   end
 end
+
+function stream.take() end
 
 -- Returns nothing if the entry was deleted, or another client has acknowledged it.
 function stream.take_again(id, deliveries)
@@ -86,8 +87,8 @@ function stream.finish(id, destination)
   redis.call('XACK', keys.source, group, id)
 end
 
-function stream.forget(id)
-  redis.call('HDEL', keys.records, id)
+function stream.forget(ids)
+  redis.call('HDEL', keys.records, unpack(ids))
 end
 
 -- The id after which a blocking read should look for news.
