@@ -38,7 +38,7 @@ impl TopicProperties {
     }
 
     /// When topics go. The gateway does this itself, by publishing removals.
-    pub fn persistence(self) -> Persistence {
+    pub(crate) fn persistence(self) -> Persistence {
         self.persistence_policy
     }
 }
@@ -70,8 +70,7 @@ impl Property {
 /// How long topics outlast their service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-#[non_exhaustive]
-pub enum Persistence {
+pub(crate) enum Persistence {
     /// They go when the service pauses or stops cleanly.
     Service,
     /// They go when the service stops cleanly.

@@ -1,9 +1,9 @@
 //! A service's state, as subscribers and operators see it.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// How far a service's topics can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {

@@ -12,7 +12,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use serde::Deserialize;
 
-/// PEM files. They are read for each new connection, so rotated files take effect by themselves.
+/// PEM files. They are read each time that a client is configured, so a new one sees rotated files.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TlsFiles {

@@ -1,4 +1,4 @@
-//! Outgoing HTTP: a client, and signed POSTs to a user's endpoint.
+//! Signed POSTs to a user's endpoint.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -7,30 +7,17 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
+use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 
 use crate::config::{Bounded, ConfigError, Node};
+use crate::outgoing::{client_builder, http_url};
 use crate::secret::Secret;
 use crate::telemetry::with_causes;
-use crate::tls::{TlsFiles, Verify};
+use crate::tls::TlsFiles;
 
 /// The least time between two readings of a webhook's TLS files.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
-
-/// A client that goes only where it is sent: through no proxy, and after no redirect.
-pub(crate) fn client_builder(tls: &TlsFiles) -> Result<ClientBuilder, String> {
-    let builder = Client::builder().tls_backend_preconfigured(tls.client_config(Verify::NAME)?);
-    Ok(builder
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        .user_agent(concat!("redflect/", env!("CARGO_PKG_VERSION"))))
-}
-
-/// `None` unless `text` is an `http` or `https` URL.
-pub(crate) fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

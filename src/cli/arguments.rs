@@ -155,6 +155,7 @@ pub(super) fn add_environment_token(config: &mut Config) -> Result<(), ConfigErr
 #[derive(Args)]
 pub(super) struct Check {
     /// A .yaml, .json or .toml file
+    #[arg(env = "REDFLECT_CONFIG")]
     pub(super) config: PathBuf,
     /// Also try each server, and name what it lacks. Changes nothing on them
     #[arg(long)]

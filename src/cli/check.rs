@@ -9,8 +9,7 @@ use crate::gateway::GatewayBuilder;
 pub(super) async fn check(arguments: Check, builder: &GatewayBuilder) -> Result<(), Failure> {
     let mut config = Config::from_file(&arguments.config)?;
     add_environment_token(&mut config)?;
-    builder.build(config.clone())?;
-    for warning in &config.warnings {
+    for warning in builder.build(config.clone())?.warnings() {
         print(format_args!("warning: {warning}"))?;
     }
     for service in &config.services {

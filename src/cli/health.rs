@@ -1,6 +1,5 @@
 //! `redflect health`.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use tokio::time::timeout;
 use super::arguments::Target;
 use super::remote::Remote;
 use super::{Failure, print};
-use crate::config::{HttpConfig, ListenAddress};
+use crate::config::{HttpConfig, ListenAddress, Parsed};
 use crate::tls::Verify;
 
 /// Shorter than the image's health check allows, so that the reason is recorded.
@@ -48,13 +47,7 @@ pub(super) async fn health(arguments: Arguments) -> Result<(), Failure> {
 /// Where `run`, given the same config and flag, serves its health checks.
 fn local_url(arguments: &Arguments) -> Result<String, Failure> {
     let http = arguments.config.as_deref().map(HttpConfig::from_file).transpose()?.unwrap_or_default();
-    let mut address = http.operations_address().unwrap_or(arguments.listen.unwrap_or(http.listen.0).0);
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    Ok(format!("{}://{address}", http.scheme()))
+    Ok(HttpConfig { listen: arguments.listen.map_or(http.listen.clone(), Parsed), ..http }.local_operations_url())
 }
 
 #[cfg(test)]

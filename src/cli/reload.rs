@@ -8,7 +8,7 @@ use super::{Failure, print};
 use crate::control::Reloaded;
 
 pub(super) async fn reload(target: Target) -> Result<(), Failure> {
-    let answer = Remote::new(&target)?.json(Method::POST, &["v1", "admin", "reload"]).await?;
+    let answer = Remote::patient(&target)?.json(Method::POST, &["v1", "admin", "reload"]).await?;
     let reloaded = serde_json::from_value::<Reloaded>(answer);
     print(reloaded.map_err(|_| Failure::Failed("what answers at that address is not a gateway".into()))?)
 }

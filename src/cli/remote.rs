@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Client, Method, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, Response, StatusCode, Url};
 use serde_json::Value;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::Failure;
 use super::arguments::Target;
+use crate::outgoing::http_url;
 use crate::telemetry::with_causes;
 use crate::tls::{TlsFiles, Verify};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Several heartbeats long.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// The largest `maxValueBytes`, with every byte escaped.
 const MAX_LINE_BYTES: usize = 3 << 30;
 
@@ -32,10 +33,19 @@ impl Remote {
         Self::verifying(target, Verify::NAME)
     }
 
+    /// For requests whose answer may rightly take any time. Only TCP notices that the gateway is gone.
+    pub(super) fn patient(target: &Target) -> Result<Self, Failure> {
+        Self::build(target, Verify::NAME, Client::builder().tcp_keepalive(KEEPALIVE_INTERVAL))
+    }
+
     pub(super) fn verifying(target: &Target, verify: Verify) -> Result<Self, Failure> {
+        Self::build(target, verify, Client::builder().read_timeout(SILENCE_TIMEOUT))
+    }
+
+    fn build(target: &Target, verify: Verify, client: ClientBuilder) -> Result<Self, Failure> {
         let url = target.url.as_deref().unwrap_or("http://127.0.0.1:8080");
-        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| Failure::BadInput("--url must look like http://127.0.0.1:8080".into()))?;
+        let base =
+            http_url(url).ok_or_else(|| Failure::BadInput("--url must look like http://127.0.0.1:8080".into()))?;
         let tls = TlsFiles::default().client_config(verify).map_err(Failure::Failed)?;
         let mut headers = HeaderMap::new();
         if let Some(token) = &target.token {
@@ -44,11 +54,7 @@ impl Remote {
             bearer.set_sensitive(true);
             headers.insert(AUTHORIZATION, bearer);
         }
-        let client = Client::builder()
-            .default_headers(headers)
-            .tls_backend_preconfigured(tls)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
+        let client = client.default_headers(headers).tls_backend_preconfigured(tls).connect_timeout(CONNECT_TIMEOUT);
         Ok(Self { client: client.no_proxy().build().map_err(|error| Failure::Failed(with_causes(&error)))?, base })
     }
 

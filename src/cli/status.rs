@@ -26,7 +26,7 @@ pub(super) async fn command_service(arguments: Service) -> Result<(), Failure> {
 pub(super) async fn command_queue(arguments: Queue) -> Result<(), Failure> {
     let command = arguments.command.to_possible_value().unwrap_or_default();
     let path = ["v1", "admin", "queues", &arguments.name, command.get_name()];
-    print_queue(&Remote::new(&arguments.target)?.json(Method::POST, &path).await?)
+    print_queue(&Remote::patient(&arguments.target)?.json(Method::POST, &path).await?)
 }
 
 fn print_queue(queue: &Value) -> Result<(), Failure> {

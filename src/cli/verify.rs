@@ -1,6 +1,5 @@
 //! `redflect verify`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -20,7 +19,7 @@ pub(super) async fn verify(mut arguments: Verify, builder: &GatewayBuilder) -> R
     let config = arguments.source.load()?;
     // Nothing is served here, so the listeners need not be safe, nor their keys readable.
     builder.build(Config { http: HttpConfig::default(), auth: None, ..config.clone() })?;
-    arguments.target.url.get_or_insert_with(|| admin_url(&config.http));
+    arguments.target.url.get_or_insert_with(|| config.http.local_operations_url());
     let remote = Remote::new(&arguments.target)?;
     let hub = |service: &ReflectorConfig| -> Arc<dyn Publisher> {
         Arc::new(RemoteHub { remote: remote.clone(), service: service.origin.service.clone() })
@@ -38,15 +37,6 @@ pub(super) async fn verify(mut arguments: Verify, builder: &GatewayBuilder) -> R
         }
     }
     if differences > 0 { Err(Failure::Failed(format!("{differences} topics differ from Redis"))) } else { Ok(()) }
-}
-
-/// Where a gateway on this machine serves its admin routes.
-fn admin_url(http: &HttpConfig) -> String {
-    let mut address = http.operations_address().unwrap_or(http.listen.0.0);
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    format!("{}://{address}", http.scheme())
 }
 
 fn print_report(service: &str, report: &Report) -> Result<(), Failure> {

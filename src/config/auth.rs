@@ -125,7 +125,7 @@ impl JwtConfig {
             (Some(secret), None, None) => KeySource::Secret(secret),
             (None, Some(file), None) => KeySource::PublicKeyFile(file),
             (None, None, Some(url)) => KeySource::Jwks(JwksConfig {
-                url: crate::webhook::http_url(url.expose()).ok_or_else(|| {
+                url: crate::outgoing::http_url(url.expose()).ok_or_else(|| {
                     node.section("jwksUrl").error("write a URL like https://example.com/.well-known/jwks.json")
                 })?,
                 refresh: settings.jwks_refresh_seconds.unwrap_or(Bounded(300)).seconds(),

@@ -1,6 +1,6 @@
 //! The settings of the HTTP listeners.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -42,6 +42,15 @@ impl HttpConfig {
 
     pub(crate) fn operations_address(&self) -> Option<SocketAddr> {
         self.operations_listen.as_ref().map(|address| address.0.0)
+    }
+
+    /// Where this machine reaches the health checks and the admin routes.
+    pub(crate) fn local_operations_url(&self) -> String {
+        let mut address = self.operations_address().unwrap_or(self.listen.0.0);
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        format!("{}://{address}", self.scheme())
     }
 }
 

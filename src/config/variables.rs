@@ -25,7 +25,9 @@ fn expand(text: &str, environment: Environment<'_>) -> Result<String, String> {
         })
     };
     if let Some(name) = text.strip_prefix('$').filter(|name| is_name(name)) {
-        return required(name);
+        // With lower-case letters it is as likely a password, which must not be quoted.
+        let unnamed = "this names an environment variable that is not set; write a literal `$` here as `$$`";
+        return required(name).map_err(|named| if name.contains(char::is_lowercase) { unnamed.into() } else { named });
     }
     if text.strip_prefix("$$").is_some_and(is_name) {
         return Ok(text[1..].to_owned());
@@ -89,6 +91,7 @@ mod tests {
     fn an_unset_or_malformed_variable_is_an_error() {
         assert!(expanded("${NOPE}").unwrap_err().contains("NOPE is not set"));
         assert!(expanded("$NOPE").unwrap_err().contains("NOPE is not set"));
+        assert!(expanded("$ecret").is_err_and(|why| why.contains("not set") && !why.contains("ecret")));
         assert!(expanded("${HOST").unwrap_err().contains("must start"));
         assert!(expanded("${}").unwrap_err().contains("must start"));
     }

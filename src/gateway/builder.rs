@@ -62,8 +62,8 @@ impl GatewayBuilder {
 
     /// Serves the text that `render` returns at `/metrics`.
     ///
-    /// The gateway reports through the `metrics` crate, whose recorder must be installed before
-    /// [`build`](Self::build). [`run_cli`](crate::run_cli) does both.
+    /// The gateway reports through version 0.25 of the `metrics` crate, whose recorder must be installed
+    /// before [`build`](Self::build). [`run_cli`](crate::run_cli) does both.
     #[must_use]
     pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.metrics = Some(Arc::new(render));
@@ -135,7 +135,7 @@ impl GatewayBuilder {
         service: &Service,
         queues: &QueuesConfig,
     ) -> Result<QueueService, ConfigError> {
-        // The same after a restart, and different for two gateways on one host.
+        // The same after a restart, and different for gateways on one host whose configs name different ports.
         let consumer = format!("{}:{}", gethostname::gethostname().display(), config.http.listen.0.0.port());
         QueueService::new(&service.name, queues, &consumer, &self.handlers)
     }

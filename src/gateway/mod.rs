@@ -63,6 +63,11 @@ impl Gateway {
         self.load = self.load.is_some().then(|| Arc::new(load) as Load);
     }
 
+    /// What is valid in the config, but probably not meant or not safe.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.config.warnings.iter().chain(&self.policy.warnings)
+    }
+
     pub(crate) fn control(&self) -> Arc<Control> {
         self.control.clone()
     }
@@ -103,9 +108,9 @@ impl Gateway {
         let tasks = Tasks::new(control.draining.clone());
         let mut running = Running { config, tasks, load, builder, app: app.clone(), retired };
         running.start(self.services);
-        let stop_serving = CancellationToken::new();
+        let clients = Clients { hub: self.hub, stop: CancellationToken::new() };
         let mut server = JoinSet::new();
-        server.spawn(http::serve(listeners, app, stop_serving.clone()));
+        server.spawn(http::serve(listeners, app, clients.stop.clone()));
 
         tokio::select! {
             () = stop => {}
@@ -117,16 +122,33 @@ impl Gateway {
         let drained = timeout(running.config.shutdown_timeout, async {
             control.reloads.close().await;
             running.tasks.ended().await;
-            self.hub.close();
-            stop_serving.cancel();
+            clients.dismiss();
             server.join_all().await;
         });
         if drained.await.is_err() {
             warn!("shutdownTimeoutSeconds has passed; stopping with work unfinished");
             running.tasks.abort().await;
-            self.hub.close();
         }
         Ok(())
+    }
+}
+
+/// Connections run in tasks of their own, and must end however `serve` does.
+struct Clients {
+    hub: Arc<Hub>,
+    stop: CancellationToken,
+}
+
+impl Clients {
+    fn dismiss(&self) {
+        self.hub.close();
+        self.stop.cancel();
+    }
+}
+
+impl Drop for Clients {
+    fn drop(&mut self) {
+        self.dismiss();
     }
 }
 

@@ -87,14 +87,17 @@ impl Running {
     /// Changes nothing. It reads files, and so keeps off the threads that serve.
     async fn prepare(&self) -> Result<Prepared, ReloadError> {
         let load = self.load.clone().ok_or(ReloadError::NoFile)?;
-        let (old, builder, hub) = (self.config.clone(), self.builder.clone(), self.app.hub.clone());
+        let (old, builder, app) = (self.config.clone(), self.builder.clone(), self.app.clone());
+        let retired = self.retired.clone();
         let prepared = tokio::task::spawn_blocking(move || {
             let config = load()?;
             let in_file = |error: ConfigError| error.in_file(config.file.as_deref());
             let plan = changes::plan(&old, &config).map_err(in_file)?;
             let policy = Policy::new(&config)?;
             let has_changed = |service: &Service| !plan.unchanged.contains(&service.name);
-            let services = builder.build_services(&config, &hub, has_changed).map_err(in_file)?;
+            // Building a service registers its series, which must not show unless it comes to run.
+            retired.update(series_labels(&config, &app.control), &series_labels(&old, &app.control));
+            let services = builder.build_services(&config, &app.hub, has_changed).map_err(in_file)?;
             Ok(Prepared { config, policy, plan, services })
         });
         Ok(prepared.await.unwrap_or_else(|_| Err(ConfigError::new("building a service panicked")))?)
@@ -109,9 +112,9 @@ fn series_labels(config: &Config, control: &Control) -> Vec<Labels> {
         labels.extend(
             status.publishers.into_iter().map(|publisher| vec![service.clone(), ("publisher", publisher.name)]),
         );
-        labels.push(vec![service]);
     }
     for service in &config.services {
+        labels.push(vec![("service", service.name.clone())]);
         let queues = service.queues().iter();
         labels.extend(queues.map(|queue| vec![("service", service.name.clone()), ("queue", queue.name.clone())]));
     }

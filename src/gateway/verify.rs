@@ -71,11 +71,11 @@ impl Recorder {
     async fn actual(&self, config: &ReflectorConfig) -> Result<Option<Topics>, PublishError> {
         let (mut topics, guard) = (Topics::new(), Guard::new(config.batch_timeout));
         let mut listing = Listing::new(true, |topic, key, content| {
-            guard.note_progress();
             if config.origin.partition.holds(key) {
                 topics.insert(topic.into(), (key.into(), content.map_or(0, |content| self.digest(&content))));
             }
-        });
+        })
+        .watched_by(&guard);
         guard.run(self.destination.list(&mut listing)).await?;
         let supported = listing.is_supported();
         drop(listing);

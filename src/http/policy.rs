@@ -23,7 +23,7 @@ pub(crate) struct Policy {
     pub(super) heartbeat: Duration,
     pub(super) tls: Option<TlsAcceptor>,
     /// What is allowed but unwise.
-    pub(super) warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Policy {

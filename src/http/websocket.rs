@@ -105,7 +105,11 @@ impl Conversation {
                     self.session.shrink();
                     self.send(socket, Message::Ping(Default::default())).await
                 }
-                request = socket.recv(), if !self.session.has_replies() => self.receive(request).await,
+                request = socket.recv(), if !self.session.has_replies() => match request {
+                    // Left to the library, pongs would pile up for a client that pings and never reads.
+                    Some(Ok(Message::Ping(data))) => self.send(socket, Message::Pong(data)).await,
+                    request => self.receive(request).await,
+                },
                 frame = self.session.next_frame(Framing::JsonArray) => match frame.map(Utf8Bytes::try_from) {
                     Ok(Ok(text)) => self.send(socket, Message::Text(text)).await,
                     Ok(Err(_)) => Err(Ending::ClientGone),

@@ -46,14 +46,20 @@ mod tests {
     use tokio::time::{Instant, sleep};
 
     use super::*;
+    use crate::publisher::Listing;
 
     #[tokio::test(start_paused = true)]
     async fn a_call_may_go_on_for_as_long_as_it_makes_progress() {
         let (guard, started) = (Guard::new(Duration::from_secs(10)), Instant::now());
         let listing = async {
-            for _ in 0..20 {
+            let mut listing = Listing::new(false, |_, _, _| {}).watched_by(&guard);
+            for _ in 0..10 {
                 sleep(Duration::from_secs(3)).await;
-                guard.note_progress();
+                listing.add("topic", b"key", None);
+            }
+            for _ in 0..10 {
+                sleep(Duration::from_secs(3)).await;
+                listing.note_progress();
             }
             std::future::pending::<Result<(), _>>().await
         };

@@ -190,7 +190,7 @@ impl Rejection {
 
 /// A failure that trying again may mend. Its text is logged, so keep secrets out of it.
 ///
-/// Any error converts into it with `?`.
+/// Whatever implements [`Error`] converts into it with `?`.
 #[derive(Debug)]
 pub struct PublishError(String);
 
@@ -220,12 +220,23 @@ pub struct Listing<'a> {
     found: Box<OnRetained<'a>>,
     wants_values: bool,
     supported: bool,
+    guard: Option<&'a Guard>,
 }
 
 impl<'a> Listing<'a> {
     /// A listing that passes the arguments of each [`add`](Self::add) to `found`.
     pub fn new(wants_values: bool, found: impl FnMut(&str, &[u8], Option<Change>) + Send + 'a) -> Self {
-        Self { found: Box::new(found), wants_values, supported: true }
+        Self { found: Box::new(found), wants_values, supported: true, guard: None }
+    }
+
+    /// Has `guard` wait for as long as the listing makes progress.
+    pub(crate) fn watched_by(self, guard: &'a Guard) -> Self {
+        Self { guard: Some(guard), ..self }
+    }
+
+    /// For a destination that is being read, although there is nothing to add yet.
+    pub(crate) fn note_progress(&self) {
+        self.guard.iter().for_each(|guard| guard.note_progress());
     }
 
     /// Whether values are needed. Finding orphans takes only topics and keys.
@@ -236,6 +247,7 @@ impl<'a> Listing<'a> {
     /// Reports a topic, its Redis key and, if wanted, what was last published to it. Reporting a
     /// topic twice is harmless.
     pub fn add(&mut self, topic: &str, key: &[u8], content: Option<Change>) {
+        self.note_progress();
         (self.found)(topic, key, content);
     }
 

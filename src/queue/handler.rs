@@ -40,7 +40,8 @@ pub enum Outcome {
     Success,
     /// It can never succeed, and moves to the error list or stream if there is one.
     Error,
-    /// It is delivered again after the next of `retryDelays`, up to `maxDeliveries` times.
+    /// It is delivered again after the next of `retryDelays`. Past `maxDeliveries` it moves to the
+    /// error list or stream, if there is one.
     Retry,
 }
 
@@ -61,7 +62,8 @@ impl Delivery {
         Self { id: id.into(), receipt: String::new(), body: body.into().into(), has_fields: false, deliveries }
     }
 
-    /// The same for every delivery of this message, and for no other message of the queue.
+    /// The same for every delivery of this message, and for no other message of the queue. Only a
+    /// failover that loses the first delivery's lease gives it another.
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -159,7 +159,6 @@ impl Outlet {
     async fn remove_misplaced(&self) -> Result<Vec<Key>, PublishError> {
         let (mut retained, mut misplaced, mut default_topic) = (Vec::new(), Vec::new(), String::new());
         let mut listing = Listing::new(false, |topic, key, _| {
-            self.guard.note_progress();
             // A replica with another partition uses the same service name.
             if !self.shared.config.origin.partition.holds(key) {
                 return;
@@ -172,7 +171,8 @@ impl Outlet {
             } else {
                 misplaced.push(self.update(key.into(), topic, Change::Removed, SystemTime::now()));
             }
-        });
+        })
+        .watched_by(&self.guard);
         self.publisher.list(&mut listing).await?;
         drop(listing);
         for orphans in misplaced.chunks(self.shared.config.batch_size) {

@@ -36,7 +36,7 @@ impl Scanner {
         let (config, polling) = (&shared.config, source.method == Method::Polling);
         let interval = match config.rescan_interval {
             _ if polling => Some(config.poll_interval),
-            Some(interval) if source.blind => Some(interval.min(BLIND_RESCAN)),
+            interval if source.blind => Some(interval.map_or(BLIND_RESCAN, |interval| interval.min(BLIND_RESCAN))),
             interval => interval,
         };
         Self { shared, shard, client, interval, polling, can_ask_info: !source.blind }

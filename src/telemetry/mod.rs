@@ -1,11 +1,7 @@
-//! The names and meanings of all metrics. Labels come from the config, never from Redis's data.
-
-use std::error::Error;
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+//! Metrics and the log. All metrics are named here, and their labels come from the config, never from Redis's data.
 
 pub(crate) use self::hub::HubMetrics;
+pub(crate) use self::log::{Throttle, with_causes};
 pub(crate) use self::reload::ReloadMetrics;
 pub(crate) use self::service::{PublisherMetrics, ReflectorMetrics, ServiceMetrics};
 
@@ -30,33 +26,8 @@ macro_rules! metric {
 }
 
 pub(crate) mod hub;
+mod log;
 pub(crate) mod queue;
 mod reload;
 pub(crate) mod retired;
 mod service;
-
-/// Lets one warning a second through, so that a million bad keys do not make a million lines.
-#[derive(Default)]
-pub(crate) struct Throttle(Mutex<Option<Instant>>);
-
-impl Throttle {
-    pub(crate) fn allows(&self) -> bool {
-        let mut last = self.0.lock();
-        let allowed = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
-        if allowed {
-            *last = Some(Instant::now());
-        }
-        allowed
-    }
-}
-
-/// An error's text, followed by those of its causes.
-pub(crate) fn with_causes(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| (*error).source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}

@@ -2,11 +2,13 @@
 //!
 //! A recorder cannot forget a series, and a gauge that stayed at its last value would keep an alert firing.
 
+use std::collections::BTreeSet;
+
 use parking_lot::RwLock;
 
 /// A series is retired if it has all the labels of one of these sets.
 #[derive(Default)]
-pub(crate) struct RetiredSeries(RwLock<Vec<Labels>>);
+pub(crate) struct RetiredSeries(RwLock<BTreeSet<Labels>>);
 
 /// The values are names from the config, which have nothing in them that needs escaping.
 pub(crate) type Labels = Vec<(&'static str, String)>;

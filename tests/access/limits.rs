@@ -1,8 +1,12 @@
 //! Clients that are slow, many or large.
 
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use testkit::gateway::Gateway;
 use testkit::redis::{Redis, command};
+use testkit::subscriber::open_socket;
 use testkit::{PATIENCE, eventually_equal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -136,4 +140,19 @@ async fn a_stalled_client_delays_nobody_skips_values_and_is_dropped_past_its_bac
         assert!(message["code"] == "too-slow" || message["op"] == "closed", "{message}");
     }
     eventually_equal(2.0, async || gateway.metric("redflect_hub_slow_clients_total").await).await;
+}
+
+#[tokio::test]
+async fn a_client_that_pings_and_never_reads_is_no_longer_read() {
+    // Several times what the sockets' buffers hold.
+    const TOO_MANY: usize = 1_000_000;
+    let redis = Redis::start().await;
+    let gateway = start(&redis, json!({ "http": { "heartbeatSeconds": 3600 } })).await;
+    let (mut socket, mut sent) = (open_socket(&gateway).await, 0);
+    let ping = Message::Ping(vec![0; 125].into());
+    while tokio::time::timeout(Duration::from_secs(1), socket.feed(ping.clone())).await.is_ok() {
+        sent += 1;
+        assert!(sent < TOO_MANY);
+    }
+    assert_eq!(socket.next().await.unwrap().unwrap(), Message::Pong(ping.into_data()));
 }

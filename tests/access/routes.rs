@@ -137,6 +137,20 @@ async fn a_token_opens_just_the_routes_of_its_grants() {
 }
 
 #[tokio::test]
+async fn each_subject_has_idempotency_keys_of_its_own() {
+    let redis = Redis::start().await;
+    let gateway =
+        start_with(&redis, json!({ "auth": { "jwt": { "secret": crate::SECRET, "grants": ["submit:*"] } } })).await;
+    for (subject, expected) in
+        [(json!("ada"), "stored"), (json!(1), "stored"), (json!(2), "stored"), (json!(1), "duplicate")]
+    {
+        let submit = request_for(&gateway, "POST /v1/queues/orders/messages one").header("idempotency-key", "1");
+        let answer = submit.bearer_auth(crate::mint(json!({ "sub": subject }))).send().await.unwrap();
+        assert_eq!(answer.json::<Value>().await.unwrap()["status"], expected, "{subject}");
+    }
+}
+
+#[tokio::test]
 async fn anonymous_grants_open_just_their_routes() {
     let redis = Redis::start().await;
     for held in HOLDINGS {

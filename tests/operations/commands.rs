@@ -76,6 +76,9 @@ async fn check_counts_the_environments_token_as_auth() {
     let arguments = ["check", file.path().to_str().unwrap()];
     assert_eq!(run_command(BINARY, &arguments).await.status, 2);
     assert_eq!(run_with_variables(BINARY, &arguments, &[("REDFLECT_TOKEN", "0123456789abcdef")]).await.status, 0);
+    let variables = [("REDFLECT_TOKEN", "short"), ("REDFLECT_CONFIG", arguments[1])];
+    let output = run_with_variables(BINARY, &["check"], &variables).await;
+    assert!(output.status == 0 && output.stdout.contains("may be guessed"), "{output:?}");
 }
 
 #[tokio::test]

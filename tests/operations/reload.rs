@@ -148,6 +148,19 @@ async fn the_metrics_of_what_is_removed_go_and_come_back_with_it() {
 }
 
 #[tokio::test]
+async fn a_refused_reload_leaves_no_metrics_of_what_it_built() {
+    let redis = Redis::start().await;
+    let gateway = start(&redis, &["a"], json!({})).await;
+    let queue = json!({ "name": "q", "sourceList": "new", "processingList": "working", "webhook": { "url": "none" } });
+    let config = json!({ "application": { "redisURI": redis.uri(), "queues": [queue] } });
+    let jobs = json!({ "serviceName": "jobs", "serviceType": "RedisQueues", "config": config });
+    edit_config(&gateway, |config| config["services"] = json!([service("a", &redis), service("b", &redis), jobs]));
+    assert_eq!(gateway.post("/v1/admin/reload").await.0, 422);
+    let text = gateway.text("/metrics").await;
+    assert_eq!(["a", "b", "jobs"].map(|name| text.contains(&format!("service=\"{name}\""))), [true, false, false]);
+}
+
+#[tokio::test]
 async fn a_bad_file_changes_nothing_and_says_why() {
     let redis = Redis::start().await;
     redis.run("SET a:1 v").await;

@@ -8,7 +8,8 @@ use redflect::{Config, Delivery, Format, Handler, Outcome, async_trait};
 use serde_json::json;
 use testkit::eventually_equal;
 use testkit::redis::{Redis, command};
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -111,6 +112,22 @@ async fn a_handler_runs_up_to_the_limit_at_once_and_finishes_before_a_stop() {
     gateway.serve(listener, stop).await.unwrap();
     let (done, new) = (list(&redis, "done").await.len(), list(&redis, "new").await.len());
     assert_eq!((done, new), (7, 13));
+}
+
+#[tokio::test]
+async fn an_embedded_gateway_that_is_dropped_closes_its_connections() {
+    let redis = Redis::start().await;
+    let gateway = build(&redis, list_queue(json!({})), "q", Moody::new(0)).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    client.write_all(b"GET /v1/events?select=** HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+    tokio::select! {
+        ended = gateway.serve(listener, std::future::pending()) => panic!("{ended:?}"),
+        first = client.read_u8() => assert_eq!(first.unwrap(), b'H'),
+    }
+    let mut rest = String::new();
+    tokio::time::timeout(testkit::PATIENCE, client.read_to_string(&mut rest)).await.unwrap().unwrap();
+    assert!(rest.contains("shutting-down"), "{rest}");
 }
 
 #[tokio::test]

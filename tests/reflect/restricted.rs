@@ -21,6 +21,7 @@ async fn check(gateway: &Gateway) -> Output {
 /// The source must be chosen and explained, and then really bring writes, deletes and flushes.
 async fn expect_source(redis: &Redis, mut application: Value, source: &str, explanation: &str) {
     application["pollIntervalMs"] = 100.into();
+    application["rescanIntervalSeconds"] = 0.into();
     let gateway = live_gateway(application).await;
     let primary = gateway.service().await["primaries"][0].take();
     assert_eq!(primary["changeSource"], source);

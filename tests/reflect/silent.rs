@@ -31,7 +31,7 @@ async fn expect_repair(redis: &Redis, subscriber: &Subscriber, differences: &[&s
     wait_until_equal(&[redis], async || subscriber.topics()).await;
     subscriber.wait_for_state("live").await;
     let story = story(&subscriber.take_messages());
-    assert_eq!(story[0], "stale", "{story:?}");
+    assert!(story[0] == "stale" && story[story.len() - 1] == "live", "{story:?}");
     let mut changes: Vec<_> = story.iter().filter(|line| line.contains(' ')).collect();
     changes.sort();
     assert_eq!(changes, differences);

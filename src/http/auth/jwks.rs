@@ -44,7 +44,7 @@ struct Fetches {
 
 impl Jwks {
     pub(super) fn new(config: &JwksConfig) -> Result<Self, String> {
-        let client = crate::webhook::client_builder(&config.tls)?.timeout(FETCH_TIMEOUT).build();
+        let client = crate::outgoing::client_builder(&config.tls)?.timeout(FETCH_TIMEOUT).build();
         let (set, fetches, changed) = Default::default();
         Ok(Self { config: config.clone(), client: client.map_err(|error| with_causes(&error))?, set, fetches, changed })
     }
@@ -113,7 +113,7 @@ impl Jwks {
                 return Err(format!("the answer is over {MAX_DOCUMENT_BYTES} bytes"));
             }
         }
-        let document = serde_json::from_slice::<Document>(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body));
+        let document = serde_json::from_slice::<Document>(crate::json::without_bom(&body));
         document.map(|document| document.keys).map_err(|_| "the answer is not JSON with a list of `keys`".into())
     }
 

@@ -74,8 +74,13 @@ impl JwtVerifier {
             return Err(Denial::Expired);
         }
         let configured = self.config.grants.iter().filter_map(|template| template.fill(&claims));
+        let name = match claims.get("sub") {
+            Some(Value::String(text)) => text.as_str().into(),
+            Some(Value::Number(number)) => number.to_string().into(),
+            _ => "jwt".into(),
+        };
         Ok(Identity {
-            name: Some(claims.get("sub").and_then(Value::as_str).unwrap_or("jwt").into()),
+            name: Some(name),
             grants: self.everyones_grants.iter().cloned().chain(configured).chain(own_grants(&claims)?).collect(),
             expires: Some(expires),
         })

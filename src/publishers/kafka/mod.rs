@@ -6,11 +6,12 @@ mod settings;
 mod topic;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::session::Session;
@@ -88,7 +89,14 @@ impl Publisher for Kafka {
             (self.settings.clone(), self.origin.service.clone(), listing.wants_values());
         let cancelled = CancellationToken::new();
         let _cancel = cancelled.clone().drop_guard();
-        let retained = spawn_blocking(move || listing::read(&settings, &service, wants_values, &cancelled)).await??;
+        let mut reading = spawn_blocking(move || listing::read(&settings, &service, wants_values, &cancelled));
+        // Nothing is known until the end is reached. The reading gives up by itself if it stalls.
+        let retained = loop {
+            match timeout(Duration::from_millis(250), &mut reading).await {
+                Ok(read) => break read??,
+                Err(_) => listing.note_progress(),
+            }
+        };
         retained.into_iter().for_each(|(topic, (key, content))| listing.add(&topic, &key, content));
         Ok(())
     }

@@ -36,8 +36,9 @@ impl<'a> Reader<'a> {
         let (mut seen, hasher) = (HashSet::new(), RandomState::new());
         for _ in 0..MAX_PASSES {
             let (known, mut messages) = (seen.len(), 0);
-            self.read_retained(&mut |message| {
+            self.read_retained(Extent::All, &mut |message| {
                 messages += 1;
+                listing.note_progress();
                 if seen.insert(hasher.hash_one(&message.topic)) {
                     report(message, service, listing);
                 }
@@ -50,7 +51,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    async fn read_retained(&mut self, found: &mut (dyn FnMut(&Publish) + Send)) -> Result<(), PublishError> {
+    pub(super) async fn check_subscribing(&mut self) -> Result<(), PublishError> {
+        self.read_retained(Extent::UntilSubscribed, &mut |_| {}).await
+    }
+
+    async fn read_retained(
+        &mut self,
+        extent: Extent,
+        found: &mut (dyn FnMut(&Publish) + Send),
+    ) -> Result<(), PublishError> {
         let (settings, Handshake { client, events, .. }) = (self.settings, &mut self.connection);
         // At QoS 1 the broker's queue limit cuts the listing short however fast it is read.
         client.subscribe(&*settings.list_filter, QoS::AtMostOnce).await?;
@@ -87,6 +96,9 @@ impl<'a> Reader<'a> {
                              listFilter to one that covers this service's topics"
                         )));
                     }
+                    if extent == Extent::UntilSubscribed {
+                        return Ok(());
+                    }
                     (phase, since) = (Phase::Reading, Instant::now());
                 }
                 (Event::Incoming(Packet::UnsubAck(_)), Phase::Confirming { quiet: true }) => return Ok(()),
@@ -100,6 +112,12 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    UntilSubscribed,
+    All,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -103,7 +103,7 @@ impl Publisher for Mqtt {
     }
 
     async fn probe(&self) -> Result<(), PublishError> {
-        self.list(&mut Listing::new(false, |_, _, _| {})).await
+        Reader::connect(&self.settings).await?.check_subscribing().await
     }
 
     async fn close(&self) {

@@ -143,6 +143,7 @@ impl<'a> Bucket<'a> {
             };
             let info = message.info().map_err(|error| self.settings.unreadable(&*error))?;
             pending = info.pending;
+            listing.note_progress();
             if info.stream_sequence >= end && pending > 0 && extensions < MAX_EXTENSIONS {
                 end =
                     self.stream.get_info().await.map_err(|error| self.settings.unreadable(&error))?.state.last_sequence;
