@@ -1,6 +1,7 @@
 # Four replicas that each reflect a quarter of the hash slots into a NATS bucket. A StatefulSet
 # gives each its number (from Kubernetes 1.28), and never runs two with the same one.
-# hubs.yaml serves the bucket to browsers. Set the image, redisURI and the NATS servers first.
+# hubs.yaml serves the bucket to browsers. Create the secret that it names, and set the image,
+# redisURI and the NATS servers first.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -11,6 +12,7 @@ data:
       listen: 0.0.0.0:8080
     auth:
       anonymous: [ metrics ]
+      tokens: [ { name: admin, token: "${ADMIN_TOKEN}", grants: [ admin ] } ]
     publishers:
       mesh: { type: nats, url: "nats://nats:4222", bucket: redis, replicas: 3 }
     services:
@@ -53,6 +55,7 @@ spec:
         - name: redflect
           image: registry.example.com/redflect:0.1.0
           args: [ run, /etc/redflect/redflect.yaml ]
+          envFrom: [ { secretRef: { name: redflect } } ]
           env:
             - name: POD_INDEX
               valueFrom: { fieldRef: { fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']" } }
