@@ -131,7 +131,10 @@ impl Reflector {
 
     fn set_paused(&self, paused: bool) {
         self.shared.update(|books| {
-            books.health.paused = paused;
+            // A pause can end before the sessions have, and they must not be taken for live meanwhile.
+            if std::mem::replace(&mut books.health.paused, paused) && !paused {
+                books.doubt_all("it was paused");
+            }
             self.paused.send_replace(paused);
         });
     }

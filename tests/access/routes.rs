@@ -74,7 +74,7 @@ const ROUTES: &[Route] = &[
 ];
 
 async fn start_with(redis: &Redis, mut settings: Value) -> Gateway {
-    redis.run("SET user:1 Ada").await;
+    redis.run("MSET user:1 Ada cache:a zero").await;
     let mut services = reflecting(json!({ "redisURI": redis.uri() }))["services"].take();
     let queue = json!({
         "name": "orders", "sourceList": "{o}:new", "sinkList": "{o}:new", "processingList": "{o}:working",
