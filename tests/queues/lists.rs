@@ -325,3 +325,22 @@ async fn a_new_message_settles_behind_a_backlog_of_retries() {
     assert_eq!(list(&redis, "working").await, ["a", "b", "c"]);
     assert_eq!(list(&redis, "done").await, ["d"]);
 }
+
+#[tokio::test]
+async fn a_receipt_that_comes_twice_in_one_request_leaves_its_messages_twin_alone() {
+    let redis = Redis::start().await;
+    let gateway = start(&redis, list_queue(json!({}))).await;
+    redis.run("LPUSH {q}:new same same").await;
+    let messages = receive(&gateway, "max=2").await;
+    let results = ["extend", "success", "error", "extend"];
+    let results = results.map(|outcome| json!({ "receipt": messages[0]["receipt"], "outcome": outcome }));
+    let (_, body) =
+        send(gateway.request(Method::POST, "/v1/queues/q/settle").json(&json!({ "results": results }))).await;
+    assert_eq!(
+        [0, 1, 2, 3].map(|index| &body["results"][index]["status"]),
+        ["settled", "settled", "unknown", "unknown"]
+    );
+    assert_eq!(settle(&gateway, &messages[1], "success").await, "settled");
+    assert_eq!(list(&redis, "done").await, ["same", "same"]);
+    only_keys(&redis, &["{q}:done"]).await;
+}
